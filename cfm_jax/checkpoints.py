@@ -1,0 +1,175 @@
+"""Checkpoints: Orbax arrays beside a JSON file that says what they are. See docs/checkpoints.md."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from flax import traverse_util
+
+from cfm_jax import models
+from data_pipelines.atomic import atomic
+from data_pipelines.errors import InputError, one_line
+
+FORMAT_VERSION = 1
+SHIPPED = Path(__file__).parent / "weights"
+DESCRIPTION = "cfm.json"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """A network and its weights.
+
+    Attributes:
+        config: What to build.
+        variables: Flax variables, as NumPy arrays.
+        blind: Whether it was trained for unknown noise, on a constant level map.
+        provenance: How it was made: commands, data, time and hardware. Any JSON.
+        calibration: For a confidence network, the denoiser it rates and its error bound's factors.
+    """
+
+    config: models.Config
+    variables: models.Variables
+    blind: bool = False
+    provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    calibration: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """Names these weights, whether they are stored in half or in single precision."""
+        return _digest(_cast(self.variables, "float16"))
+
+
+def _cast(variables: models.Variables, dtype: str) -> models.Variables:
+    """BatchNorm's variances can pass float16's range, so only parameters are narrowed."""
+    params = jax.tree.map(lambda x: np.asarray(x, dtype), variables["params"])
+    return {**jax.device_get(variables), "params": params}
+
+
+def _digest(tree: dict[str, Any]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(traverse_util.flatten_dict(tree, sep="/").items()):
+        digest.update(name.encode() + np.asarray(array).tobytes())
+    return digest.hexdigest()
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    """One that works alone, also when this process is one of several."""
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def save(
+    path: str | os.PathLike[str],
+    checkpoint: Checkpoint,
+    *,
+    dtype: str = "float32",
+    optimizer: dict[str, Any] | None = None,
+) -> None:
+    """Writes a new checkpoint folder atomically, with an optimiser's arrays if they are given."""
+    trees = {"variables": _cast(checkpoint.variables, dtype)}
+    if optimizer is not None:
+        trees["optimizer"] = jax.tree.map(np.asarray, optimizer)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "model": models.name_of(checkpoint.config),
+        "config": dataclasses.asdict(checkpoint.config),
+        "blind": checkpoint.blind,
+        "provenance": checkpoint.provenance,
+        "calibration": checkpoint.calibration,
+        "sha256": {name: _digest(tree) for name, tree in trees.items()},
+    }
+    with atomic(Path(path)) as draft:
+        draft.mkdir()
+        for name, tree in trees.items():
+            _checkpointer().save(draft / name, tree)
+        (draft / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
+
+
+def shipped_names() -> list[str]:
+    """The denoisers inside the package."""
+    names = (path.parent.name for path in SHIPPED.glob(f"*/{DESCRIPTION}"))
+    return sorted(name for name in names if not name.endswith("-confidence"))
+
+
+def steps_of(run: Path) -> list[Path]:
+    """A training run's checkpoints, oldest first."""
+    return sorted(path.parent for path in run.glob(f"checkpoints/[0-9]*/{DESCRIPTION}"))
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The folder of a shipped name, of a checkpoint, or of a run's latest checkpoint."""
+    if isinstance(source, str) and source in os.listdir(SHIPPED):
+        return SHIPPED / source
+    path = Path(source).expanduser()
+    if (path / DESCRIPTION).is_file():
+        return path
+    if steps := steps_of(path):
+        return steps[-1]
+    names = ", ".join(shipped_names())
+    raise InputError(f"{source}: not a checkpoint, a training run or a shipped model ({names})")
+
+
+def read_arrays(folder: Path, name: str) -> dict[str, Any]:
+    """A checkpoint's "variables" or "optimizer", checked against the stored checksum."""
+    try:
+        tree = _checkpointer().restore((folder / name).absolute())
+        intact = _digest(tree) == json.loads((folder / DESCRIPTION).read_bytes())["sha256"][name]
+    except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception included.
+        raise InputError(f"{folder}: damaged checkpoint: its {name} cannot be read") from error
+    if not intact:
+        raise InputError(f"{folder}: damaged checkpoint: its {name} do not match their checksum")
+    return tree
+
+
+def _check_shapes(folder: Path, config: models.Config, variables: models.Variables) -> None:
+    expected = jax.eval_shape(lambda: models.initialise(config, jax.random.key(0)))
+    wanted, found = (
+        {name: x.shape for name, x in traverse_util.flatten_dict(tree, sep="/").items()}
+        for tree in (expected, variables)
+    )
+    for name in sorted(wanted.keys() | found.keys()):
+        if wanted.get(name) != found.get(name):
+            raise InputError(
+                f"{folder}: {name} has shape {found.get(name)}, "
+                f"but its config needs {wanted.get(name)}"
+            )
+
+
+def restore(source: str | os.PathLike[str]) -> Checkpoint:
+    """Reads what `locate` finds, as float32, on any number of devices."""
+    folder = locate(source)
+    try:
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        if (version := description["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{folder}: format version {version} is newer than this release's "
+                f"{FORMAT_VERSION}; upgrade cfm-jax"
+            )
+        config = models.make_config(description["model"], description["config"])
+        notes = {name: description[name] for name in ("blind", "provenance", "calibration")}
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"{DESCRIPTION} is not valid ({one_line(error)})"
+        raise InputError(f"{folder}: damaged checkpoint: {cause}") from error
+    variables = read_arrays(folder, "variables")
+    _check_shapes(folder, config, variables)
+    return Checkpoint(config, _cast(variables, "float32"), **notes)
+
+
+def restore_denoiser(source: str | os.PathLike[str]) -> Checkpoint:
+    """`restore`, for a checkpoint that must be able to denoise."""
+    checkpoint = restore(source)
+    if isinstance(checkpoint.config, models.ConfidenceConfig):
+        raise InputError(f"{source}: is a confidence network, not a denoiser")
+    return checkpoint

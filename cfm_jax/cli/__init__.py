@@ -1,0 +1,31 @@
+"""The `cfm` command. Each subcommand imports what it needs only when it runs."""
+
+import sys
+from collections.abc import Sequence
+
+from cfm_jax import runtime
+from cfm_jax.cli import train
+from cfm_jax.cli.options import Parser, complain
+from data_pipelines.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command, and gives its exit status."""
+    parser = Parser(prog="cfm", description="Denoise images, and see how far to trust the result.")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for command in (train,):
+        summary = str(command.__doc__).splitlines()[0]
+        name = command.__name__.rpartition(".")[2]
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        command.add_options(subparser)
+        subparser.set_defaults(run=command.run)
+    options = parser.parse_args(arguments)
+    runtime.keep_freed_memory()
+    try:
+        return options.run(options)
+    except (InputError, OSError) as error:
+        complain(error)
+        return 1
+    except KeyboardInterrupt:
+        print("cfm: interrupted", file=sys.stderr)
+        return 130

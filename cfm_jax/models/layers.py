@@ -1,0 +1,123 @@
+"""The convolution that every model shares, and the reshapes around it. Arrays are NHWC."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from flax import traverse_util
+from jax import lax
+from jaxtyping import Array, Float
+
+from cfm_jax.models import winograd
+
+Variables = dict[str, Any]
+Images = Float[Array, "n h w c"]
+
+RELU_GAIN = 2**0.5
+_EPSILON = 1e-5
+# Below this width the transforms cost as much as the multiplications that they save.
+_WINOGRAD_MIN_CHANNELS = 48
+
+
+@dataclasses.dataclass(frozen=True)
+class Compute:
+    """How convolutions are computed. It changes speed and rounding, never the parameters."""
+
+    dtype: str = "float32"
+    winograd: bool = False
+
+    @classmethod
+    def tuned(cls, platform: str, *, training: bool = False) -> "Compute":
+        """The fastest choice on a JAX platform. Gradients need bfloat16's range."""
+        if platform == "cpu":
+            return cls(winograd=True)
+        return cls(dtype="bfloat16" if training or platform == "tpu" else "float16")
+
+
+class Conv(nn.Module):
+    """A zero-padded convolution with a bias, or with BatchNorm in the bias's place.
+
+    Kernels start normal, with variance `gain**2 / fan_in`. BatchNorm uses the batch's own
+    statistics exactly when the `batch_stats` collection is mutable.
+    """
+
+    features: int
+    compute: Compute
+    size: int = 3
+    stride: int = 1
+    gain: float = 1.0
+    bias: bool = True
+    batch_norm: bool = False
+
+    @nn.compact
+    def __call__(self, x: Images) -> Images:
+        dtype, channels = self.compute.dtype, x.shape[-1]
+        init = nn.initializers.variance_scaling(self.gain**2, "fan_in", "normal")
+        kernel = self.param("kernel", init, (self.size, self.size, channels, self.features))
+        x, kernel = x.astype(dtype), kernel.astype(dtype)
+        wide = min(channels, self.features) >= _WINOGRAD_MIN_CHANNELS
+        if self.size == self.stride:
+            x = jnp.dot(space_to_depth(x, self.size), kernel.reshape(-1, self.features))
+        elif self.compute.winograd and wide and (self.size, self.stride) == (3, 1):
+            x = winograd.convolve(x, kernel)
+        else:
+            layout = ("NHWC", "HWIO", "NHWC")
+            x = lax.conv_general_dilated(x, kernel, (self.stride,) * 2, "SAME", None, None, layout)
+        if self.batch_norm:
+            frozen = not self.is_mutable_collection("batch_stats") or self.is_initializing()
+            return nn.BatchNorm(frozen, momentum=0.9, epsilon=_EPSILON, dtype=dtype, name="norm")(x)
+        if not self.bias:
+            return x
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return x + bias.astype(dtype).reshape(1, 1, 1, -1)
+
+
+def within(extent: Array, size: tuple[int, ...]) -> contextlib.AbstractContextManager[None]:
+    """Makes networks treat all but the top left `extent` of an input of `size` as zero padding.
+
+    One compiled shape then serves every smaller image, with the result of its own shape.
+    """
+
+    def mask(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+        conv = context.module
+        if isinstance(conv, Conv) and context.method_name == "__call__" and conv.size > conv.stride:
+            (x,) = args
+            scale = size[0] // x.shape[1]
+            rows, columns = (lax.broadcasted_iota(int, x.shape, axis) * scale for axis in (1, 2))
+            args = (jnp.where((rows < extent[0]) & (columns < extent[1]), x, 0),)
+        return call(*args, **kwargs)
+
+    return nn.intercept_methods(mask)
+
+
+def fold_batch_norm(variables: Variables) -> Variables:
+    """Variables for the same model built with `batch_norm=False`, giving the same output."""
+    params = traverse_util.flatten_dict(variables["params"])
+    stats = traverse_util.flatten_dict(variables.get("batch_stats", {}))
+    for norm in {path[:-1] for path in stats}:
+        conv = norm[:-1]
+        factor = params.pop((*norm, "scale")) / (stats[*norm, "var"] + _EPSILON) ** 0.5
+        params[*conv, "kernel"] = params[*conv, "kernel"] * factor.reshape(1, 1, 1, -1)
+        params[*conv, "bias"] = params.pop((*norm, "bias")) - factor * stats[*norm, "mean"]
+    return {"params": traverse_util.unflatten_dict(params)}
+
+
+def space_to_depth(x: Images, size: int = 2) -> Images:
+    """Moves pixel (row, col) of each block to channel `(row * size + col) * C + c`."""
+    n, height, width, _ = x.shape
+    x = x.reshape(n, height // size, size, width // size, -1).swapaxes(2, 3)
+    return x.reshape(n, height // size, width // size, -1)
+
+
+def depth_to_space(x: Images) -> Images:
+    """The inverse of `space_to_depth` with 2x2 blocks."""
+    n, height, width, _ = x.shape
+    return x.reshape(n, height, width, 2, -1).swapaxes(2, 3).reshape(n, 2 * height, 2 * width, -1)
+
+
+def max_pool(x: Images) -> Images:
+    """The largest value of each 2x2 block."""
+    n, height, width, channels = x.shape
+    return x.reshape(n, height // 2, 2, width // 2, 2, channels).max((2, 4))

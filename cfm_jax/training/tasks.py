@@ -1,0 +1,164 @@
+"""What a network learns: how its patches are drawn, and what counts as an error."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from cfm_jax import checkpoints, models
+from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.fusion import Filter
+from cfm_jax.models.confidence import block_error, confidence_of
+from cfm_jax.training.settings import Settings
+from data_pipelines import camera, mismatch, noise
+from data_pipelines.draws import Draws
+from data_pipelines.noise import Sample
+from data_pipelines.pool import Pool
+
+COVERAGE = 0.9
+_ERROR_FLOOR = 0.1 / 255
+
+# A network with its variables bound.
+Network = Callable[..., Any]
+
+
+class Task(Protocol):
+    """The part of training that differs between models."""
+
+    @property
+    def frozen(self) -> models.Variables:
+        """Arrays that the task uses and does not train. They come back to it as an argument."""
+
+    def sample(self, draws: Draws, pool: Pool) -> Sample:
+        """One patch."""
+
+    def prepare(self, frozen: models.Variables, batch: Sample) -> Any:
+        """The work on a batch that needs no gradient."""
+
+    def loss(self, network: Network, batch: Any) -> Array:
+        """The scalar to minimise."""
+
+    def report(self, network: Network, batch: Any) -> tuple[dict[str, Array], list[Array]]:
+        """For held-out patches: arrays of figures, and batches of pictures to show."""
+
+    def conclude(self, held_out: dict[str, np.ndarray]) -> tuple[dict[str, float], dict[str, Any]]:
+        """From all those arrays: the figures to log, and the checkpoint's calibration."""
+
+
+def _keep_gray(deep: Array, batch: Sample) -> Array:
+    return jnp.where(batch.gray.reshape(-1, 1, 1, 1), deep.mean(-1, keepdims=True), deep)
+
+
+@dataclasses.dataclass(frozen=True)
+class Denoising:
+    """Learns the clean patch."""
+
+    settings: Settings
+    channels: int
+    frozen: models.Variables = dataclasses.field(default_factory=dict)
+
+    def sample(self, draws: Draws, pool: Pool) -> Sample:
+        settings, gray = self.settings, self.channels == 1
+        if settings.noise == "camera":
+            return camera.camera(draws, pool, settings.patch, gray, models.BLIND_LEVEL)
+        if settings.recipe == "paper" or settings.sigma is not None:
+            return noise.paper(draws, pool, settings.patch, gray, settings.sigma)
+        return noise.known(draws, pool, settings.patch, gray)
+
+    def prepare(self, frozen: models.Variables, batch: Sample) -> Sample:
+        return batch
+
+    def _denoise(self, network: Network, batch: Sample) -> Array:
+        return _keep_gray(network(batch.noisy[..., : self.channels], batch.level), batch)
+
+    def loss(self, network: Network, batch: Sample) -> Array:
+        error = self._denoise(network, batch) - batch.clean[..., : self.channels]
+        return self.settings.chosen_recipe.loss(error)
+
+    def report(self, network: Network, batch: Sample) -> tuple[dict[str, Array], list[Array]]:
+        deep = self._denoise(network, batch).clip(0, 1)
+        mse = jnp.mean((deep - batch.clean) ** 2, (1, 2, 3))
+        # The floor of 60 dB keeps a flat patch from deciding the mean.
+        return {"psnr": -10 * jnp.log10(mse + 1e-6)}, [batch.noisy, deep, batch.clean]
+
+    def conclude(self, held_out: dict[str, np.ndarray]) -> tuple[dict[str, float], dict[str, Any]]:
+        return {"psnr": float(held_out["psnr"].mean())}, {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rating:
+    """Learns the error that `denoiser` makes in each block."""
+
+    settings: Settings
+    denoiser: Checkpoint
+    channels: int
+
+    @property
+    def frozen(self) -> models.Variables:
+        return self.denoiser.variables
+
+    def sample(self, draws: Draws, pool: Pool) -> Sample:
+        size, gray = self.settings.patch, 1 in (self.channels, self.denoiser.config.channels)
+        if self.settings.recipe == "paper":
+            sample = noise.paper(draws, pool, size, gray, draws.uniform(0, 100))
+            return sample._replace(noisy=sample.noisy.clip(0, 1))
+        if self.denoiser.blind:
+            return mismatch.surprise(draws, camera.camera(draws, pool, size, gray, 0.0), 0.15)
+        return mismatch.misstate(draws, mismatch.surprise(draws, noise.known(draws, pool, size, gray), 0.25))
+
+    def prepare(self, frozen: models.Variables, batch: Sample) -> tuple[Sample, Array, Array]:
+        level, told = batch.level.mean((1, 2, 3)), batch.level
+        if self.denoiser.blind:
+            level = jnp.std(batch.noisy - batch.clean, (1, 2, 3))
+            # In use this is an estimate, and the network must not learn to lean on it.
+            level *= 2 ** jnp.linspace(-0.7, 0.5, len(level))
+            told = jnp.full_like(told, models.BLIND_LEVEL)
+        compute = models.Compute.tuned(jax.default_backend())
+        noisy = batch.noisy[..., : self.denoiser.config.channels]
+        deep = _keep_gray(models.run(self.denoiser.config, compute, frozen, noisy, told), batch)
+        reliable_filter = Filter(strength=2.0 if self.settings.recipe == "paper" else None)
+        reliable = jax.vmap(reliable_filter)(jnp.moveaxis(batch.noisy, -1, 1), level)
+        return batch, jnp.moveaxis(reliable, 1, -1), jnp.broadcast_to(deep, batch.noisy.shape)
+
+    def loss(self, network: Network, batch: tuple[Sample, Array, Array]) -> Array:
+        sample, reliable, deep = batch
+        rating, error = network(sample.noisy, reliable, deep), block_error(sample.clean, deep)
+        if self.settings.recipe == "paper":  # Eq. 6: ten times the cost where over-confident.
+            excess = confidence_of(rating.error, clip=False) - confidence_of(error)
+            return jnp.mean(jnp.sum(jnp.where(excess >= 0, 10, 1) * excess**2, (1, 2)))
+        actual, expected, bound = (
+            jnp.log(x.clip(0) + _ERROR_FLOOR) for x in (error, rating.error, rating.bound)
+        )
+        pinball = jnp.maximum(COVERAGE * (actual - bound), (COVERAGE - 1) * (actual - bound))
+        before, after = (
+            jnp.mean((x - sample.clean) ** 2, (1, 2, 3)) + 1e-5 for x in (deep, deep + rating.correction)
+        )
+        return jnp.mean((actual - expected) ** 2 + pinball) + jnp.mean(jnp.log(after / before))
+
+    def report(
+        self, network: Network, batch: tuple[Sample, Array, Array]
+    ) -> tuple[dict[str, Array], list[Array]]:
+        sample, reliable, deep = batch
+        rating, error = network(sample.noisy, reliable, deep), block_error(sample.clean, deep)
+        maps = [(10 * x[..., None]).repeat(8, 1).repeat(8, 2) for x in (rating.error, error)]
+        figures = {"error": error, "expected": rating.error, "bound": rating.bound}
+        return figures, [sample.noisy, deep, *maps]
+
+    def conclude(self, held_out: dict[str, np.ndarray]) -> tuple[dict[str, float], dict[str, Any]]:
+        """Split conformal calibration: scales the bound to cover 90% of the held-out blocks."""
+        error = held_out["error"]
+        factor = float(np.quantile(error / held_out["bound"], COVERAGE))
+        miss = float(np.abs(confidence_of(error) - confidence_of(held_out["expected"])).mean())
+        calibration = {"denoiser": self.denoiser.identity, "factor": factor}
+        return {"confidence_error": miss, "bound_factor": factor}, calibration
+
+
+def choose(settings: Settings, config: models.Config) -> Task:
+    """The task of `settings.model`."""
+    if settings.model != "confidence":
+        return Denoising(settings, config.channels)
+    return Rating(settings, checkpoints.restore_denoiser(settings.denoiser), config.channels)

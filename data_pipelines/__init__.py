@@ -1,0 +1,1 @@
+"""Image files, data sets, training patches and noise synthesis."""
