@@ -14,13 +14,15 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import traverse_util
 
-from cfm_jax import models
+from cfm_jax import models, plain_weights
 from data_pipelines.atomic import atomic
 from data_pipelines.errors import InputError, one_line
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parent / "weights"
 DESCRIPTION = "cfm.json"
+# The shipped denoisers that run by default, by whether they are blind.
+DEFAULTS = {False: "small", True: "small-blind"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -146,7 +148,11 @@ def _check_shapes(folder: Path, config: models.Config, variables: models.Variabl
 
 
 def restore(source: str | os.PathLike[str]) -> Checkpoint:
-    """Reads what `locate` finds, as float32, on any number of devices."""
+    """Reads what `locate` finds, or `plain_weights`, as float32, on any number of devices."""
+    if (file := Path(source)).suffix == ".safetensors":
+        config, variables = plain_weights.read(file)
+        _check_shapes(file, config, variables)
+        return Checkpoint(config, _cast(variables, "float32"))
     folder = locate(source)
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from data_pipelines.errors import InputError, one_line
+from data_pipelines.errors import FileError, one_line
 
 DRAFT_PREFIX = ".cfm-draft-"
 
@@ -14,7 +14,7 @@ DRAFT_PREFIX = ".cfm-draft-"
 def refuse_existing(path: Path) -> None:
     """Raises if something is at `path` already."""
     if os.path.lexists(path):
-        raise InputError(f"{path}: exists already; pass --overwrite to replace it")
+        raise FileError(f"{path}: exists already; pass --overwrite to replace it")
 
 
 @contextlib.contextmanager
@@ -33,4 +33,4 @@ def atomic(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
                 refuse_existing(path)
             draft.replace(path)
     except OSError as error:
-        raise InputError(f"{path}: cannot be written: {one_line(error)}") from error
+        raise FileError(f"{path}: cannot be written: {one_line(error)}") from error

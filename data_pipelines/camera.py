@@ -64,7 +64,10 @@ def _signal_dependence(draws: Draws, clean: Array) -> Array:
 def _demosaic(draws: Draws, field: Array) -> Array:
     """What interpolating a Bayer mosaic makes of `field`, its first channel being the sensor's."""
     odd = np.arange(len(field)) % 2
-    rows, columns = (odd[:, None] + draws.index([1, 1])) % 2, (odd[None, :] + draws.index([1, 1])) % 2
+    rows, columns = (
+        (odd[:, None] + draws.index([1, 1])) % 2,
+        (odd[None, :] + draws.index([1, 1])) % 2,
+    )
     masks = jnp.stack([rows + columns == 0, rows + columns == 1, rows + columns == 2], -1)
     tent = jnp.asarray(np.maximum(2 - _distances(field), 0))
 

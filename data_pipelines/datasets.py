@@ -1,7 +1,10 @@
 """A folder or a TFDS name, as a list of images that load when they are asked for."""
 
+import contextlib
 import dataclasses
 import functools
+import io
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -62,12 +65,15 @@ def _from_tfds(name: str, split: str, data_dir: Path | None) -> list[Example]:
 
     tfds.core.utils.gcs_utils._is_gcs_disabled = True  # TFDS has no public switch for this.
     tfds.disable_progress_bar()
+    logging.getLogger("absl").setLevel(logging.ERROR)  # It would ask for OpenCV, and not need it.
     try:
         if name in BUILDERS:
             builder = BUILDERS[name](local_dir=data_dir)
         else:
             builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
-        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+        config = tfds.download.DownloadConfig(try_download_gcs=False)
+        with contextlib.redirect_stdout(io.StringIO()):  # TFDS reports there, amid our results.
+            builder.download_and_prepare(download_config=config)
         records = builder.as_data_source(split)
     except InputError:
         raise

@@ -33,7 +33,9 @@ class Draws:
         """True with this probability."""
         return self.uniform() < probability
 
-    def sometimes(self, probability: float | Array, value: Array | float, otherwise: Array | float) -> Array:
+    def sometimes(
+        self, probability: float | Array, value: Array | float, otherwise: Array | float
+    ) -> Array:
         """`value` with this probability."""
         return jnp.where(self.chance(probability), value, otherwise)
 

@@ -44,7 +44,9 @@ def clean_patch(draws: Draws, pool: Pool, size: int, gray_share: float) -> tuple
     return patches.recolour(draws, patch, gray), gray
 
 
-def paper(draws: Draws, pool: Pool, size: int, gray: bool, sigma: Array | float | None = None) -> Sample:
+def paper(
+    draws: Draws, pool: Pool, size: int, gray: bool, sigma: Array | float | None = None
+) -> Sample:
     """CFMNet's section IV-A: one level a patch, uniform up to 75 unless `sigma` fixes it."""
     clean = patches.cut(draws, pool, size, patches.shrunk(draws))
     clean = patches.luma(clean).repeat(3, -1) if gray else clean

@@ -1,10 +1,11 @@
 """The `cfm` command. Each subcommand imports what it needs only when it runs."""
 
+import signal
 import sys
 from collections.abc import Sequence
 
 from cfm_jax import runtime
-from cfm_jax.cli import train
+from cfm_jax.cli import denoise, evaluate, fuse, train
 from cfm_jax.cli.options import Parser, complain
 from data_pipelines.errors import InputError
 
@@ -13,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, and gives its exit status."""
     parser = Parser(prog="cfm", description="Denoise images, and see how far to trust the result.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (train,):
+    for command in (denoise, fuse, train, evaluate):
         summary = str(command.__doc__).splitlines()[0]
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=summary, description=summary)
@@ -21,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
     runtime.keep_freed_memory()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.
     try:
         return options.run(options)
     except (InputError, OSError) as error:

@@ -1,11 +1,17 @@
 """Argument types and options that several commands share."""
 
 import argparse
+import dataclasses
 import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from cfm_jax.inference.options import ENLARGERS, FILTERS, FUSIONS, Options
+
+if TYPE_CHECKING:
+    from cfm_jax.inference.files import Request
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,3 +46,79 @@ def add_data_dir(parser: argparse.ArgumentParser) -> None:
     """Adds `--data-dir`."""
     text = "where to look for data sets, before $CFM_DATA_DIR and the cache"
     parser.add_argument("--data-dir", type=Path, metavar="FOLDER", help=text)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    """Adds the choice of networks."""
+    add = parser.add_argument
+    add(
+        "--model", default="auto", help="auto (default), small, small-blind, or a checkpoint or run"
+    )
+    add("--confidence-model", metavar="CHECKPOINT", help="a confidence network trained for --model")
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _axis(text: str) -> int | str | None:
+    return None if text.lower() == "none" else text if text == "auto" else int(text)
+
+
+def add_fusion(parser: argparse.ArgumentParser) -> None:
+    """Adds the fields of `Options` that concern fusion."""
+    add = parser.add_argument_group("fusion").add_argument
+    add("--weight", type=_number_or_text, default="auto", help="auto, or 0 (filter) to 1 (network)")
+    add("--fusion", choices=FUSIONS, default=FUSIONS[0], help="default: dct")
+    add("--filter", choices=FILTERS + ENLARGERS, help="the reliable image (default: gaussian)")
+    add("--strength", type=float, help="the filter's, in place of one that follows the noise")
+    text = "let confidence adjust the weight from place to place (default)"
+    add("--guided", action=argparse.BooleanOptionalAction, default=True, help=text)
+
+
+def add_denoising(parser: argparse.ArgumentParser) -> None:
+    """Adds what `request_of` reads."""
+    add = parser.add_argument_group("the image").add_argument
+    text = "auto (default), the noise's deviation in the image's units, or a file with a map of it"
+    add("--sigma", type=_number_or_text, default="auto", help=text)
+    add("--data-range", type=float, metavar="FULL", help="the full scale (default: inferred)")
+    text = "treat three channels as RGB, or each alone (default: as the file says)"
+    add("--colour", action=argparse.BooleanOptionalAction, help=text)
+    text = "for .npy: the axis of channels, or none for a stack of gray planes"
+    add("--channel-axis", type=_axis, default="auto", metavar="AXIS", help=text)
+    add_fusion(parser)
+
+
+def add_writing(parser: argparse.ArgumentParser) -> None:
+    """Adds the options about what is written."""
+    add = parser.add_argument_group("output").add_argument
+    text = "a .tif of values or a .png overlay; just tif or png puts one beside each output"
+    add("--confidence-map", metavar="FILE", help=text)
+    add(
+        "--error-bound",
+        metavar="FILE",
+        help="a .tif, or just tif, of each block's 90%% error bound",
+    )
+    add("--overwrite", action="store_true", help="replace existing files")
+    add("--json", action="store_true", help="print a line of JSON for each file")
+
+
+def options_of(options: argparse.Namespace, **changes: Any) -> Options:
+    """The fields of `Options` that a command has."""
+    names = (field.name for field in dataclasses.fields(Options))
+    return Options(**{name: getattr(options, name) for name in names if name in options} | changes)
+
+
+def request_of(options: argparse.Namespace) -> Callable[[Path], "Request"]:
+    """Checks the options, reads a sigma map, and gives what makes each file's request."""
+    from cfm_jax.inference.files import Request
+    from data_pipelines.files import read_pixels
+
+    sigma = options.sigma
+    if isinstance(sigma, str) and Path(sigma).suffix:
+        sigma = read_pixels(Path(sigma))
+    checked, deep = options_of(options, sigma=sigma), getattr(options, "deep", None)
+    return lambda source: Request(source, checked, deep, options.channel_axis, options.colour)

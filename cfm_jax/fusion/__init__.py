@@ -12,10 +12,10 @@ import numpy as np
 from jaxtyping import Array
 
 from cfm_jax.fusion import dct, haar
-from cfm_jax.fusion.filters import Filter
+from cfm_jax.fusion.filters import Filter, gaussian
 from cfm_jax.fusion.weights import THRESHOLD, guided_weight
 
-__all__ = ["CANDIDATES", "MARGIN", "Filter", "fuse", "squared_errors"]
+__all__ = ["CANDIDATES", "MARGIN", "Filter", "fuse", "gaussian", "squared_errors"]
 
 # How far a fused pixel looks, and so the overlap that tiles need.
 MARGIN = 32
@@ -71,7 +71,9 @@ def _dwt_part(reliable: Array, deep: Array, weight: Array, correlation: bool) ->
     return part[:, :height, :width]
 
 
-def _dct_part(difference: Array, weight: Array, confidence: Array | None, reduction: Array) -> Array:
+def _dct_part(
+    difference: Array, weight: Array, confidence: Array | None, reduction: Array
+) -> Array:
     _, height, width = difference.shape
     coefficients = dct.dct2(difference)
 
@@ -134,7 +136,9 @@ def squared_errors(
         rows, columns = (jax.vmap(dct.mask, (0, None))(w, n) for n in deep.shape[1:])
 
         def masked_sum(x: Array, power: int) -> Array:
-            return jnp.einsum("ku,uv,kv->k", rows**power, x.sum(0), columns**power, precision="highest")
+            return jnp.einsum(
+                "ku,uv,kv->k", rows**power, x.sum(0), columns**power, precision="highest"
+            )
 
         return masked_sum(difference**2, 2) - 2 * masked_sum(difference * wanted, 1)
     terms = [(w, difference)]

@@ -25,7 +25,9 @@ def _idct(x: Array) -> Array:
     upper = jnp.concatenate([jnp.zeros_like(x[..., :1]), x[..., half:][..., ::-1]], -1)
     z = x[..., : n // 2 + 1] - 1j * upper
     v = jnp.fft.irfft(z * jnp.broadcast_to(1 / _twiddles(n), z.shape), n)
-    return jnp.stack([v[..., :half], v[..., ::-1][..., :half]], -1).reshape(*x.shape[:-1], -1)[..., :n]
+    return jnp.stack([v[..., :half], v[..., ::-1][..., :half]], -1).reshape(*x.shape[:-1], -1)[
+        ..., :n
+    ]
 
 
 def dct2(planes: Array) -> Array:

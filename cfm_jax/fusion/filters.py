@@ -11,18 +11,20 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-MAX_RADIUS = 16
-
 
 def _pad(image: Array, radius: int) -> Array:
-    return lax.optimization_barrier(jnp.pad(image, ((0, 0), (radius,) * 2, (radius,) * 2), "symmetric"))
+    return lax.optimization_barrier(
+        jnp.pad(image, ((0, 0), (radius,) * 2, (radius,) * 2), "symmetric")
+    )
 
 
 def _separable(padded: Array, taps: Array) -> Array:
     """Correlates rows and columns with `taps`, keeping the part that they cover fully."""
     for axis in (1, 2):
         size = padded.shape[axis] - len(taps) + 1
-        terms = [tap * lax.slice_in_dim(padded, i, i + size, axis=axis) for i, tap in enumerate(taps)]
+        terms = [
+            tap * lax.slice_in_dim(padded, i, i + size, axis=axis) for i, tap in enumerate(taps)
+        ]
         padded = lax.optimization_barrier(sum(terms[1:], terms[0]))
     return padded
 
@@ -87,7 +89,10 @@ def median(image: Array, side: int) -> Array:
             for start in range(gap % 2**power, n - gap, 2 * gap):
                 for i in range(start, min(start + gap, n - gap)):
                     if i >> (power + 1) == (i + gap) >> (power + 1):
-                        x[i], x[i + gap] = jnp.minimum(x[i], x[i + gap]), jnp.maximum(x[i], x[i + gap])
+                        x[i], x[i + gap] = (
+                            jnp.minimum(x[i], x[i + gap]),
+                            jnp.maximum(x[i], x[i + gap]),
+                        )
     return x[n // 2]
 
 

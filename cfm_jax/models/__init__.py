@@ -80,7 +80,9 @@ def fold(config: Config, variables: Variables) -> tuple[Config, Variables]:
     return dataclasses.replace(config, batch_norm=False), fold_batch_norm(variables)
 
 
-def run(config: Config, compute: Compute, variables: Variables, noisy: Images, level: Images) -> Images:
+def run(
+    config: Config, compute: Compute, variables: Variables, noisy: Images, level: Images
+) -> Images:
     """Applies a denoising network to gray or colour images, whichever it was built for.
 
     A colour network sees gray three times over, and a gray network sees each colour alone.

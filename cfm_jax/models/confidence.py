@@ -83,7 +83,9 @@ class ConfidenceNet(nn.Module):
     def _two_convs(self, x: Images, width: int, scale: int) -> Images:
         norm = self.config.batch_norm
         for i in range(2):
-            conv = Conv(width, self.compute, gain=RELU_GAIN, batch_norm=norm, name=f"conv{scale}_{i}")
+            conv = Conv(
+                width, self.compute, gain=RELU_GAIN, batch_norm=norm, name=f"conv{scale}_{i}"
+            )
             x = nn.relu(conv(x))
         return x
 
@@ -91,7 +93,9 @@ class ConfidenceNet(nn.Module):
     def _compact(self, noisy: Images, reliable: Images, deep: Images) -> Rating:
         # The correction is a mixture of these, with weights for each block. As planes they
         # vectorise far better than with three channels last.
-        removed, detail, kept = (jnp.moveaxis(x, -1, 1) for x in (noisy - deep, deep - reliable, deep))
+        removed, detail, kept = (
+            jnp.moveaxis(x, -1, 1) for x in (noisy - deep, deep - reliable, deep)
+        )
         parts = [removed, _smooth(removed, 1), detail]
         for step in (1, 2, 4):
             parts.append(_smooth(parts[-1], step))

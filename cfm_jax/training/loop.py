@@ -95,7 +95,10 @@ class _Trainer:
             if self.config.batch_norm and progress >= recipe.fold_at:
                 _say(f"step {self.step}: folding BatchNorm into the convolutions")
                 self._compile(*models.fold(self.config, jax.device_get(self.state.variables)))
-            rate, pool = self.settings.rate * recipe.schedule(progress), self.data.training.at(self.step)
+            rate, pool = (
+                self.settings.rate * recipe.schedule(progress),
+                self.data.training.at(self.step),
+            )
             self.state, loss = self._step(self.state, (pool, self.frozen), self.step, rate)
             losses.append(loss)
             self.step += 1

@@ -37,7 +37,9 @@ def _paper_schedule(progress: float) -> float:
     """1e-4 to 1e-6 over 75 epochs, then to 1e-7 over 10, both exponentially."""
     first = optax.exponential_decay(1.0, _PAPER_FOLD_EPOCH, 1e-2)
     second = optax.exponential_decay(1e-2, _PAPER_EPOCHS - _PAPER_FOLD_EPOCH, 1e-1)
-    return float(optax.join_schedules([first, second], [_PAPER_FOLD_EPOCH])(progress * _PAPER_EPOCHS))
+    return float(
+        optax.join_schedules([first, second], [_PAPER_FOLD_EPOCH])(progress * _PAPER_EPOCHS)
+    )
 
 
 def _fast_schedule(progress: float) -> float:

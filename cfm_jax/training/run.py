@@ -60,4 +60,6 @@ def restore_optimizer(folder: Path, like: Any) -> Any:
     """The optimiser's state in the newest checkpoint, in the structure of `like`."""
     arrays = checkpoints.read_arrays(checkpoints.locate(folder), "optimizer")
     empty = traverse_util.flatten_dict(serialization.to_state_dict(like), True, sep=".")
-    return serialization.from_state_dict(like, traverse_util.unflatten_dict(empty | arrays, sep="."))
+    return serialization.from_state_dict(
+        like, traverse_util.unflatten_dict(empty | arrays, sep=".")
+    )

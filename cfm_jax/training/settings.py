@@ -47,7 +47,9 @@ class Settings:
         if self.steps and self.minutes:
             raise InputError("give --steps or --minutes, not both")
         if tested := [spec for spec in self.data if spec.partition(":")[0] in TEST_SETS]:
-            raise InputError(f"{tested[0]} is a test set, and training on it would spoil its scores")
+            raise InputError(
+                f"{tested[0]} is a test set, and training on it would spoil its scores"
+            )
         start = checkpoints.restore(self.init) if self.init else self._untrained()
         filled = dataclasses.replace(
             self,

@@ -91,7 +91,9 @@ def make_report(
     module = models.build(config, compute)
 
     def report(variables: models.Variables, source: Source, number: int) -> Any:
-        batch = draw_batch(task, source, jax.random.fold_in(jax.random.key(2**31 - 1), number), size)
+        batch = draw_batch(
+            task, source, jax.random.fold_in(jax.random.key(2**31 - 1), number), size
+        )
         return task.report(lambda *inputs: module.apply(variables, *inputs), batch)
 
     return jax.jit(report, out_shardings=_sharding())

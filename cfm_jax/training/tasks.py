@@ -108,7 +108,9 @@ class Rating:
             return sample._replace(noisy=sample.noisy.clip(0, 1))
         if self.denoiser.blind:
             return mismatch.surprise(draws, camera.camera(draws, pool, size, gray, 0.0), 0.15)
-        return mismatch.misstate(draws, mismatch.surprise(draws, noise.known(draws, pool, size, gray), 0.25))
+        return mismatch.misstate(
+            draws, mismatch.surprise(draws, noise.known(draws, pool, size, gray), 0.25)
+        )
 
     def prepare(self, frozen: models.Variables, batch: Sample) -> tuple[Sample, Array, Array]:
         level, told = batch.level.mean((1, 2, 3)), batch.level
@@ -135,7 +137,8 @@ class Rating:
         )
         pinball = jnp.maximum(COVERAGE * (actual - bound), (COVERAGE - 1) * (actual - bound))
         before, after = (
-            jnp.mean((x - sample.clean) ** 2, (1, 2, 3)) + 1e-5 for x in (deep, deep + rating.correction)
+            jnp.mean((x - sample.clean) ** 2, (1, 2, 3)) + 1e-5
+            for x in (deep, deep + rating.correction)
         )
         return jnp.mean((actual - expected) ** 2 + pinball) + jnp.mean(jnp.log(after / before))
 

@@ -1,0 +1,124 @@
+"""The work of `cfm denoise` and `cfm fuse`: every file is tried, and each gets a line or a record."""
+
+import argparse
+import json
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+import cfm_jax
+from cfm_jax.cli.options import complain, printable, request_of
+from cfm_jax.inference import naming, tiling
+from cfm_jax.inference.denoiser import Denoiser
+from cfm_jax.inference.files import open_jobs, write_result
+from data_pipelines.errors import InputError
+from data_pipelines.files import FORMATS
+
+_MAPS = {"confidence_map": "-confidence", "error_bound": "-error-bound"}
+_BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+
+
+def _maps(options: argparse.Namespace, output: Path) -> dict[str, Path]:
+    """A map's file is named outright, or by its format alone to go beside each output."""
+    return {
+        name: Path(text) if "." in text else output.with_name(f"{output.name}{mark}.{text}")
+        for name, mark in _MAPS.items()
+        if (text := getattr(options, name))
+    }
+
+
+def _restore(
+    denoiser: Denoiser,
+    options: argparse.Namespace,
+    source: Path,
+    output: Path,
+    progress: Callable[[float], None],
+) -> dict[str, Any]:
+    request, start = options.request(source), time.perf_counter()
+    with open_jobs(denoiser, request) as (picture, jobs):
+        if not options.named:
+            output = naming.lossless(output, picture.metadata.cmyk)
+        maps = _maps(options, output)
+        paths = [output, *maps.values()]
+        read = {path.resolve() for path in (source, request.deep) if path}
+        if len({path.resolve() for path in paths}) < len(paths) or read & {
+            p.resolve() for p in maps.values()
+        }:
+            raise InputError("each map needs a file of its own")
+        record = {"output": str(output), **{name: str(path) for name, path in maps.items()}}
+        done = all(
+            path.is_file() and path.stat().st_mtime >= source.stat().st_mtime for path in paths
+        )
+        if done and options.batch and not options.overwrite:
+            progress(1)
+            return {**record, "status": "skipped"}
+        channels = write_result(
+            picture, jobs, output, progress, **maps, overwrite=options.overwrite
+        )
+    return {
+        **record,
+        "status": "done",
+        "channels": channels,
+        "seconds": round(time.perf_counter() - start, 3),
+    }
+
+
+def _describe(record: dict[str, Any]) -> str:
+    head = f"{record['input']} -> {record['output']}"
+    if record["status"] == "skipped":
+        return f"{head}: done already"
+    lines = [
+        f"sigma {c['sigma']:.3g} ({c['noise']}), {c['model'] or 'another tool'}, weight {c['weight']:g}"
+        + ("" if c["calibrated"] else ", confidence not calibrated for this network")
+        for c in record["channels"]
+    ]
+    return f"{head}: {'; '.join(lines)}"
+
+
+def run_batch(options: argparse.Namespace) -> int:
+    """Works through `options.inputs`, and gives the exit status."""
+    first, out = options.inputs[0], Path(options.output) if options.output else None
+    options.batch = len(options.inputs) > 1 or first.is_dir()
+    options.named = out and not (options.batch or out.is_dir() or options.output[-1] in "/\\")
+    if options.batch and any("." in (getattr(options, name) or "") for name in _MAPS):
+        raise InputError("with several inputs, name a map by its format alone: png or tif")
+    if options.batch and out and out.suffix.lower() in FORMATS and not out.is_dir():
+        raise InputError(f"{out}: several inputs need a folder for their results, not one file")
+    outputs = {first: out} if out and options.named else naming.batch(options.inputs, out)
+    options.request = request_of(options)
+    denoiser = cfm_jax.load(options.model, confidence=options.confidence_model)
+    bar = tqdm(total=len(outputs), bar_format=_BAR, leave=False, disable=None, delay=1)
+    stopped, status = threading.Event(), 0
+
+    def progress(share: float) -> None:
+        if stopped.is_set():  # Ctrl-C reaches only the main thread.
+            raise KeyboardInterrupt
+        bar.update(min(share, len(outputs) - bar.n))
+
+    def attempt(source: Path) -> dict[str, Any]:
+        try:
+            return {
+                "input": str(source),
+                **_restore(denoiser, options, source, outputs[source], progress),
+            }
+        except (InputError, OSError) as error:
+            return {"input": str(source), "status": "failed", "error": str(error)}
+
+    try:
+        for record in tiling.in_parallel(attempt, outputs):
+            bar.clear()
+            if failed := record["status"] == "failed":
+                status = 1
+                complain(record["error"])
+            if options.json or not failed:
+                print(json.dumps(record) if options.json else printable(_describe(record)))
+                sys.stdout.flush()
+    finally:
+        stopped.set()
+        bar.close()
+    return status

@@ -1,0 +1,1 @@
+"""Scores and experiments, by the protocols of the two papers."""

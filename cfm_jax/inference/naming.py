@@ -1,0 +1,57 @@
+"""Where each input's output goes. No two inputs share one, whatever else is in their folder."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_pipelines import files
+from data_pipelines.errors import InputError
+
+MARK = "-denoised"
+
+
+def marked(path: Path, mark: str) -> Path:
+    """`path` with `mark` before its suffixes, so that a.ome.tif stays an OME-TIFF by name."""
+    return path.with_name(re.sub(r"(?i)((\.ome|\.jpe?g)?\.\w+)$", rf"{mark}\1", path.name, count=1))
+
+
+def lossless(path: Path, cmyk: bool = False) -> Path:
+    """A JPEG's name with a lossless suffix added: a.jpg.png cannot clash with a.png's output."""
+    is_jpeg = files.FORMATS.get(path.suffix.lower()) == "jpeg"
+    return path.with_name(path.name + (".tif" if cmyk else ".png")) if is_jpeg else path
+
+
+def _key(path: Path) -> str:
+    return str(path.resolve()).casefold()  # Many file systems ignore case.
+
+
+def batch(inputs: Sequence[Path], folder: Path | None) -> dict[Path, Path]:
+    """Each input file's output, before `lossless`: in `folder`, or else beside the input."""
+    outputs: dict[Path, Path] = {}
+    for path in inputs:
+        if not path.is_dir():
+            outputs[path] = folder / path.name if folder else marked(path, MARK)
+            continue
+        root = folder or Path(f"{path.resolve()}{MARK}")
+        root = root / path.resolve().name if folder and len(inputs) > 1 else root
+        if root.resolve() == path.resolve():
+            raise InputError(f"{path}: its results need another folder, or they would replace it")
+        nested = root.resolve().is_relative_to(path.resolve())
+        found = [
+            f
+            for f in files.find_images(path)
+            if not (nested and root.resolve() in f.resolve().parents)
+        ]
+        if not found:
+            raise InputError(f"{path}: holds no images")
+        outputs |= {file: root / file.relative_to(path) for file in found}
+    sources = {source.resolve(): source for source in outputs}  # A file may be named twice.
+    owners: dict[str, Path] = {}
+    for source in sources.values():
+        output = lossless(outputs[source])
+        if (other := owners.setdefault(_key(output), source)) != source:
+            raise InputError(f"{other} and {source} would both be written to {output}")
+        if folder and output.resolve() in sources:
+            raise InputError(f"{output}: is an input; name another folder for the results")
+    # On a second run, `*.png` also names the first run's results.
+    return {source: outputs[source] for source in sources.values() if _key(source) not in owners}

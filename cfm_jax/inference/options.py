@@ -1,0 +1,68 @@
+"""What a user can choose about denoising. Importing this module imports no array library."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+from data_pipelines.errors import InputError
+
+FUSIONS = ("dct", "dwt", "dwt-correlation")
+FILTERS = ("gaussian", "bilateral", "nlm", "median")
+ENLARGERS = ("bicubic", "bilinear")
+_WIDEST_BLUR = 8
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value}")
+
+
+def is_number(value: Any, low: float = 0.0, high: float = math.inf) -> bool:
+    """Whether `value` is one finite number from `low` to `high`."""
+    value = value.item() if getattr(value, "shape", None) == () else value
+    return isinstance(value, numbers.Real) and low <= float(value) <= high and math.isfinite(value)
+
+
+def is_auto(value: object) -> bool:
+    """Whether a value, which may be an array, is "auto"."""
+    return isinstance(value, str) and value == "auto"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Options:
+    """The keywords of `Denoiser.restore`, and the options of `cfm denoise`.
+
+    Attributes:
+        sigma: The noise's deviation in the image's units: "auto", a number, or a map of
+            [height, width].
+        weight: From 0, the reliable image, to 1, the network's; or "auto".
+        fusion: One of `FUSIONS`.
+        filter: One of `FILTERS`; of `ENLARGERS` for super-resolution. By default the first.
+        strength: The filter's, in place of one that follows the noise: see `fusion.Filter`.
+        guided: Whether confidence adjusts the weight from place to place.
+        data_range: The image's full scale, in place of the inferred one.
+    """
+
+    sigma: Any = "auto"
+    weight: Any = "auto"
+    fusion: str = "dct"
+    filter: str | None = None
+    strength: float | None = None
+    guided: bool = True
+    data_range: float | None = None
+
+    def __post_init__(self) -> None:
+        sigma, strength = self.sigma, self.strength
+        if not (is_auto(sigma) or is_number(sigma) or getattr(sigma, "ndim", 0)):
+            raise InputError(f"sigma must be auto, a map, or a number of 0 or more, not {sigma}")
+        if not (is_auto(self.weight) or is_number(self.weight, 0, 1)):
+            raise InputError(f"weight must be auto or from 0 to 1, not {self.weight}")
+        _check_choice("fusion", self.fusion, FUSIONS)
+        _check_choice("filter", self.filter or FILTERS[0], FILTERS + ENLARGERS)
+        if self.data_range is not None and not (is_number(self.data_range) and self.data_range):
+            raise InputError(f"data_range must be above 0, not {self.data_range}")
+        if self.filter == "median" and strength not in (None, 3, 5, 7):
+            raise InputError(f"the median's strength is its side: 3, 5 or 7, not {strength}")
+        if strength is not None and not is_number(strength, 0.01, _WIDEST_BLUR):
+            raise InputError(f"strength must be from 0.01 to {_WIDEST_BLUR}, not {strength}")

@@ -1,0 +1,69 @@
+"""What an image file holds: its pixels, and what it says about them."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from data_pipelines.stack import Stack
+
+# For each of a picture's stacks, its new frames.
+Frames = Sequence[Iterable[np.ndarray]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Metadata:
+    """What carries over from one format to another.
+
+    Attributes:
+        resolution: Pixels per inch, across and down.
+        orientation: EXIF's code, from 1 to 8. Pixels always stay in their stored order.
+        text: A PNG's text chunks, by libvips's names for them.
+    """
+
+    icc: bytes | None = None
+    exif: bytes | None = None
+    xmp: bytes | None = None
+    iptc: bytes | None = None
+    resolution: tuple[float, float] | None = None
+    orientation: int = 1
+    cmyk: bool = False
+    text: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def upright(self, frame: np.ndarray) -> np.ndarray:
+        """A frame as it is meant to be seen, for formats that cannot store an orientation."""
+        frame = frame.swapaxes(0, 1) if self.orientation > 4 else frame
+        down = -1 if self.orientation in (3, 4, 7, 8) else 1
+        across = -1 if self.orientation in (2, 3, 6, 7) else 1
+        return frame[::down, ::across]
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    """An open image file. Only a TIFF can have several stacks.
+
+    `rewrite`, where a format has one, writes new frames in this very file's layout.
+    """
+
+    format: str
+    stacks: Sequence[Stack]
+    metadata: Metadata = dataclasses.field(default_factory=Metadata)
+    rewrite: Callable[[Path, Frames], None] | None = None
+
+    def stored_as(self, other: Metadata) -> "Picture":
+        """The same picture with its pixels in the order of `other`'s orientation."""
+        undo = Metadata(orientation={6: 8, 8: 6}.get(other.orientation, other.orientation))
+        turned = (self.metadata.orientation > 4) != (other.orientation > 4)
+
+        def reordered(stack: Stack) -> Stack:
+            *leading, height, width, samples = stack.shape
+            shape = (*leading, width, height, samples) if turned else stack.shape
+            return dataclasses.replace(
+                stack,
+                shape=shape,
+                read=lambda i: undo.upright(self.metadata.upright(stack.read(i))),
+            )
+
+        metadata = dataclasses.replace(self.metadata, orientation=other.orientation)
+        return Picture(self.format, [reordered(stack) for stack in self.stacks], metadata)

@@ -1,0 +1,139 @@
+"""Opens TIFF files, ImageJ hyperstacks and OME-TIFF included, a frame at a time."""
+
+import contextlib
+import functools
+import logging
+import math
+import re
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+
+from data_pipelines.errors import InputError
+from data_pipelines.files import exif, tiff_writing
+from data_pipelines.files.picture import Metadata, Picture
+from data_pipelines.stack import Stack
+
+_DAMAGE = re.compile(r"corrupt|invalid page offset|invalid offset to first page|failed to read")
+_UNITS_AN_INCH = {2: 1.0, 3: 2.54}
+
+
+@contextlib.contextmanager
+def _refusing_damage() -> Iterator[None]:
+    """When a file ends early, tifffile logs it and goes on with the pages that it has."""
+    messages: list[str] = []
+    thread = threading.get_ident()
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            messages.append(record.getMessage())
+        return record.thread != thread
+
+    tifffile.logger().addFilter(note)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeFilter(note)
+    if any(map(_DAMAGE.search, messages)):
+        raise InputError("is truncated or damaged: some of its pages are missing")
+
+
+def _is_palette(page: tifffile.TiffPage) -> bool:
+    """A microscope's lookup table only tints intensities, while a palette's order means nothing."""
+    if page.photometric != PHOTOMETRIC.PALETTE or page.parent.is_imagej or page.parent.is_ome:
+        return False
+    return bool((np.diff(np.asarray(page.colormap, int)) < 0).any())
+
+
+def _stack(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Stack:
+    page, file, lock = series.keyframe, tiff.filehandle, tiff.filehandle.lock
+    separate, depth, height, width, together = page.shaped
+    colour = page.photometric == PHOTOMETRIC.RGB or (
+        page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
+    )
+    plain = PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE
+    if not colour and page.photometric not in (*plain, PHOTOMETRIC.SEPARATED):
+        name = getattr(page.photometric, "name", page.photometric)
+        raise InputError(f"its pixels are {name}; convert them to RGB or gray")
+    if depth > 1:
+        raise InputError("is a tiled volume; save it with a page for each plane")
+    if any(frame is None for frame in series):
+        raise InputError("some of its planes are in other files; export the series as one file")
+    palette = _is_palette(page)
+    dtype = np.dtype(np.uint8 if palette else page.dtype)
+
+    def read(index: int) -> np.ndarray:
+        if series.dataoffset is not None:  # A large ImageJ stack has only one page's header.
+            with lock:
+                file.seek(series.dataoffset + index * page.nbytes)
+                pixels = file.read_array(tiff.byteorder + page.dtype.char, page.size)
+        else:
+            with lock:
+                stored = series[index]
+            if max(np.add(stored.dataoffsets, stored.databytecounts)) > file.size:
+                raise InputError("is truncated")
+            pixels = stored.asarray(lock=lock)
+        pixels = np.moveaxis(pixels.reshape(separate, height, width, together), 0, -1)
+        pixels = pixels.reshape(height, width, -1)
+        if palette:
+            table = page.colormap.T
+            return (table >> 8 if table.max() > 255 else table).astype(dtype)[pixels[..., 0]]
+        return tiff_writing.to_or_from_black_at_zero(pixels, page)
+
+    count, leading = series.size // page.size, series.shape
+    while leading and math.prod(leading) > count:
+        leading = leading[:-1]
+    leading = leading if math.prod(leading) == count else (count,)
+    axes, samples = series.axes[: len(leading)], 3 if palette else separate * together
+    extras = enumerate(page.extrasamples, samples - len(page.extrasamples))
+    return Stack(
+        (*leading, height, width, samples),
+        dtype,
+        read,
+        colour or palette,
+        () if palette else tuple(i for i, kind in extras if kind != EXTRASAMPLE.UNSPECIFIED),
+        axes.index("C") if "C" in axes else None,
+    )
+
+
+def _metadata(path: Path, tiff: tifffile.TiffFile) -> Metadata:
+    page = tiff.pages.first
+    unit = _UNITS_AN_INCH.get(page.resolutionunit) if "XResolution" in page.tags else None
+    across, down = page.resolution
+    return Metadata(
+        icc=page.iccprofile,
+        exif=exif.extract(path, tiff),
+        xmp=page.tags["XMP"].astuple()[3] if "XMP" in page.tags else None,
+        resolution=(across * unit, down * unit) if unit and across and down else None,
+        orientation=int(page.tags.valueof("Orientation", 1)),
+        cmyk=page.photometric == PHOTOMETRIC.SEPARATED,
+    )
+
+
+@contextlib.contextmanager
+def read(path: Path) -> Iterator[Picture]:
+    """A stack for each series. Thumbnails and a pyramid's smaller levels are left out."""
+    with contextlib.ExitStack() as files:
+
+        def open_tiff(**flags: bool) -> tifffile.TiffFile:
+            tiff = tifffile.TiffFile(path, _multifile=False, is_mmstack=False, **flags)
+            tiff.filehandle.set_lock(True)
+            return files.enter_context(tiff)
+
+        with _refusing_damage():
+            tiff = open_tiff()
+            # A stack that was written a page at a time must still be scaled as one.
+            if len(tiff.series) > 1 and all(
+                s.kind == "shaped" and len(s) == 1 for s in tiff.series
+            ):
+                tiff = open_tiff(is_shaped=False)
+            series = [s for s in tiff.series if not s.keyframe.is_reduced] or tiff.series
+            stacks, metadata = [_stack(tiff, s) for s in series], _metadata(path, tiff)
+        if not stacks:
+            raise InputError("holds no image")
+        rewrite = functools.partial(tiff_writing.rewrite, series, stacks, metadata)
+        yield Picture("tiff", stacks, metadata, rewrite)

@@ -1,0 +1,149 @@
+"""Writes TIFF files a frame at a time: new ones, and ones in the layout of an open file."""
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+from xml.dom import minidom
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, PHOTOMETRIC
+
+from data_pipelines.files import exif
+from data_pipelines.files.picture import Frames, Metadata
+from data_pipelines.stack import Stack
+
+_LOSSLESS = {"NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZMA"}
+# Besides text: orientation, XMP, IPTC, Photoshop's resources, GeoTIFF's, and ImageJ's. Other tags
+# may point into the old file.
+_CARRIED = {274, 700, 33723, 34377, 33550, 33922, 34264, 34735, 34736, 50838, 50839}
+_DESCRIPTION, _SOFTWARE = 270, 305
+_CLASSIC_BYTES = 2**31  # Half of what classic TIFF holds, since compression can expand noise.
+
+
+def to_or_from_black_at_zero(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
+    """Inverts unsigned pixels where a page stores white as zero."""
+    return (
+        ~pixels
+        if page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u"
+        else pixels
+    )
+
+
+def _is_large(stacks: Sequence[Stack]) -> bool:
+    return sum(math.prod(s.shape) * s.dtype.itemsize for s in stacks) > _CLASSIC_BYTES
+
+
+def _write_series(
+    writer: tifffile.TiffWriter, stack: Stack, frames: Iterable[np.ndarray], **options: Any
+) -> None:
+    *leading, height, width, samples = stack.shape
+    planar = samples > 1 and options["planarconfig"] == tifffile.PLANARCONFIG.SEPARATE
+    page = (samples, height, width) if planar else (height, width, samples)[: 2 + (samples > 1)]
+    if samples == 1:
+        options["planarconfig"] = None
+    pages = ((np.moveaxis(x, -1, 0) if planar else x).reshape(page) for x in frames)
+    writer.write(
+        map(np.ascontiguousarray, pages), shape=(*leading, *page), dtype=stack.dtype, **options
+    )
+
+
+def write(path: Path, stacks: Sequence[Stack], frames: Frames, metadata: Metadata) -> None:
+    """Writes a series for each stack, from another format or from no file."""
+    tags = [(274, "H", 1, metadata.orientation, False), *exif.text_tags(metadata.exif)]
+    tags += [(700, "B", len(metadata.xmp), metadata.xmp, True)] if metadata.xmp else []
+    with tifffile.TiffWriter(path, bigtiff=_is_large(stacks), ome=False) as writer:
+        for stack, new in zip(stacks, frames, strict=True):
+            kind, used = ("separated", 4) if metadata.cmyk else ("minisblack", 1)
+            kind, used = ("rgb", 3) if stack.colour else (kind, used)
+            _write_series(
+                writer,
+                stack,
+                new,
+                photometric=kind,
+                planarconfig="contig",
+                extrasamples=[2 * (i in stack.alpha) for i in range(used, stack.shape[-1])] or None,
+                iccprofile=metadata.icc,
+                resolution=metadata.resolution,
+                extratags=tags + exif.placeholders(metadata.exif),
+            )
+    exif.attach(path, metadata.exif)
+
+
+def _self_contained(ome: str, stacks: Sequence[Stack]) -> str:
+    """OME-XML whose planes are this file's pages in order, and no longer the old file's."""
+    document, first = minidom.parseString(ome), 0
+    images = [
+        p
+        for p in document.getElementsByTagNameNS("*", "Pixels")
+        if p.getElementsByTagNameNS("*", "TiffData")
+    ]
+    for pixels, stack in zip(images, stacks, strict=True):
+        old = pixels.getElementsByTagNameNS("*", "TiffData")
+        new = document.createElementNS(old[0].namespaceURI, old[0].tagName)
+        new.setAttribute("IFD", str(first))
+        new.setAttribute("PlaneCount", str(len(stack)))
+        pixels.insertBefore(new, old[0])
+        for element in old:
+            pixels.removeChild(element)
+        first += len(stack)
+    return document.toxml("UTF-8").decode()
+
+
+def _description(series: tifffile.TiffPageSeries, stacks: Sequence[Stack]) -> bytes | None:
+    page = series.keyframe
+    if series.kind == "ome":
+        first = page.parent.pages.first.description
+        return _self_contained(first, stacks).encode() if series is page.parent.series[0] else None
+    if series.kind != "shaped" and page.shaped_description:
+        return None
+    return page.tags[_DESCRIPTION].astuple()[3] if _DESCRIPTION in page.tags else None
+
+
+def rewrite(
+    series: Sequence[tifffile.TiffPageSeries],
+    stacks: Sequence[Stack],
+    metadata: Metadata,
+    path: Path,
+    frames: Frames,
+) -> None:
+    """Writes new frames with the axes, tags and lossless compression of the open `series`."""
+    tiff = series[0].keyframe.parent
+    # Past 4 GiB, ImageJ's own layout is a classic TIFF with only the first page's header.
+    headless = len(series) == 1 and series[0].is_truncated
+    big = tiff.is_bigtiff or (_is_large(stacks) and not headless)
+    with tifffile.TiffWriter(path, bigtiff=big, byteorder=tiff.byteorder, ome=False) as writer:
+        for old, stack, new in zip(series, stacks, frames, strict=True):
+            page = old.keyframe
+            expanded = stack.shape[-1] != page.samplesperpixel
+            lossless = getattr(page.compression, "name", "") in _LOSSLESS
+            tags = [
+                tag.astuple()
+                for tag in page.tags
+                if tag.code in _CARRIED
+                or (tag.dtype == 2 and tag.code not in (_DESCRIPTION, _SOFTWARE))
+            ]
+            has_resolution = "XResolution" in page.tags and all(page.resolution)
+            _write_series(
+                writer,
+                stack,
+                (to_or_from_black_at_zero(frame, page) for frame in new),
+                photometric="rgb" if stack.colour else page.photometric,
+                planarconfig=page.planarconfig,
+                extrasamples=None if expanded else page.extrasamples or None,
+                colormap=None if expanded else page.colormap,
+                compression=page.compression if lossless else COMPRESSION.ADOBE_DEFLATE,
+                predictor=lossless and page.predictor > 1,
+                iccprofile=page.iccprofile,
+                resolution=[page.tags.valueof(c, 1) for c in (282, 283)]
+                if has_resolution
+                else None,
+                resolutionunit=page.resolutionunit if has_resolution else None,
+                description=None if expanded else _description(old, stacks),
+                software=page.software.encode() or False,
+                metadata=None,
+                extratags=tags + exif.placeholders(metadata.exif if old is series[0] else None),
+                truncate=headless,
+            )
+    exif.attach(path, metadata.exif)

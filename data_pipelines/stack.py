@@ -1,0 +1,126 @@
+"""Any image, in memory or in a file, as a run of frames that are read one at a time."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import numpy as np
+from PIL import Image
+
+from data_pipelines.errors import InputError
+
+MOST_PIXELS = 2_000_000_000
+
+ChannelAxis = int | Literal["auto"] | None
+# Puts processed frames back into the form that the image came in.
+Assemble = Callable[[Iterable[np.ndarray]], Any]
+
+
+def check_size(height: int, width: int) -> None:
+    """Refuses a plane that is too large, before any of it is decoded."""
+    if height * width > MOST_PIXELS:
+        raise InputError(f"{width}x{height} pixels is past the limit of 2 gigapixels a plane")
+
+
+@dataclasses.dataclass(frozen=True)
+class Stack:
+    """Frames of [height, width, samples].
+
+    Attributes:
+        shape: Any axes that run over frames, then a frame's shape.
+        read: Gives a frame by its index in C order. It may be called from several threads.
+        colour: Whether the first three samples are red, green and blue.
+        alpha: The samples that say how opaque a pixel is.
+        channel_axis: The axis of `shape`, if any, on which frames are different channels.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    read: Callable[[int], np.ndarray]
+    colour: bool = False
+    alpha: tuple[int, ...] = ()
+    channel_axis: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.dtype.kind not in "uif":
+            raise InputError(f"pixels must be integers or floats, not {self.dtype}")
+        if not math.prod(self.shape):
+            raise InputError("the image has no pixels")
+        check_size(*self.shape[-3:-1])
+
+    def __len__(self) -> int:
+        return math.prod(self.shape[:-3])
+
+    def channel_of(self, index: int) -> int:
+        """A frame's place on the channel axis."""
+        axis = self.channel_axis
+        return 0 if axis is None else int(np.unravel_index(index, self.shape[:-3])[axis])
+
+    def parts(self) -> list[slice]:
+        """The samples that make a picture together: RGB, or else each one alone. Never alpha."""
+        alone = range(3 * self.colour, self.shape[-1])
+        return [slice(0, 3)] * self.colour + [slice(i, i + 1) for i in alone if i not in self.alpha]
+
+    def with_colour(self, colour: bool | None) -> "Stack":
+        """The same frames, with the user's word on whether they are RGB."""
+        if colour and self.shape[-1] - len(self.alpha) < 3:
+            raise InputError("colour needs three channels in each pixel")
+        return self if colour is None else dataclasses.replace(self, colour=colour)
+
+
+def from_array(
+    array: np.ndarray, channel_axis: ChannelAxis = "auto", colour: bool | None = None
+) -> tuple[Stack, Assemble]:
+    """Rows and columns are the last two axes besides `channel_axis`, where None means gray."""
+    if channel_axis == "auto":
+        if array.ndim > 2 and array.shape[-1] not in (1, 3, 4):
+            raise InputError(
+                f"shape {array.shape} is ambiguous: name its channel axis with channel_axis "
+                "(--channel-axis), or give None (none) for a stack of gray planes"
+            )
+        channel_axis = -1 if array.ndim > 2 else None
+    if array.ndim < 2 + (channel_axis is not None):
+        raise InputError(f"shape {array.shape} has no rows and columns to denoise")
+    if channel_axis is not None and channel_axis not in range(-array.ndim, array.ndim):
+        raise InputError(f"shape {array.shape} has no axis {channel_axis}")
+
+    def channels_last(x: np.ndarray) -> np.ndarray:
+        return x[..., None] if channel_axis is None else np.moveaxis(x, channel_axis, -1)
+
+    frames = channels_last(array)
+    leading, samples = frames.shape[:-3], frames.shape[-1]
+    stack = Stack(frames.shape, array.dtype, lambda i: frames[np.unravel_index(i, leading)])
+    if colour is None:
+        if samples == 4 and array.dtype != np.uint8 and np.ptp(frames[..., 3]) != 0:
+            raise InputError(
+                "four channels are ambiguous: give colour=True (--colour) for RGBA, "
+                "or colour=False (--no-colour) to denoise each alone"
+            )
+        colour = samples in (3, 4)
+
+    def assemble(processed: Iterable[np.ndarray]) -> np.ndarray:
+        out = np.empty(array.shape, array.dtype)
+        for index, frame in zip(np.ndindex(leading), processed, strict=True):
+            channels_last(out)[index] = frame
+        return out
+
+    alpha = (3,) if colour and samples == 4 else ()
+    return dataclasses.replace(stack, alpha=alpha).with_colour(colour), assemble
+
+
+def from_pillow(image: Image.Image) -> tuple[Stack, Assemble]:
+    """Palettes, and other modes whose numbers are not intensities, become gray or RGB."""
+    if image.mode in ("1", "P", "PA", "YCbCr", "LAB", "HSV"):
+        plain = "L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB"
+        image = image.convert(plain)
+    frame, bands = np.atleast_3d(np.asarray(image)), image.getbands()
+    alpha = tuple(i for i, band in enumerate(bands) if band in "AaX")
+
+    def assemble(processed: Iterable[np.ndarray]) -> Image.Image:
+        (pixels,) = processed
+        out = Image.frombytes(image.mode, pixels.shape[1::-1], pixels.tobytes())
+        out.info.update(image.info)
+        return out
+
+    return Stack(frame.shape, frame.dtype, lambda _: frame, "R" in bands, alpha), assemble
