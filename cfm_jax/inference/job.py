@@ -2,8 +2,8 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Iterator, MutableMapping
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,8 +19,13 @@ _FRAMES_SAMPLED = 12
 # Frames larger than this are worked one at a time, their tiles keeping the devices busy.
 LARGE_FRAME = 4_000_000
 
-# Deep images, by frame and part.
-Memo = MutableMapping[tuple[int, int], Given]
+
+class Memo(Protocol):
+    """Keeps deep images, by frame and part."""
+
+    def get(self, key: Hashable) -> Given | None: ...
+
+    def put(self, key: Hashable, given: Given) -> None: ...
 
 
 class Frame(NamedTuple):
@@ -108,7 +113,7 @@ class Job:
     def _restore(self, index: int, channel: _Channel, progress: Progress) -> Frame:
         source, planes = self.stack.read(index), []
         for i, (part, scale) in enumerate(zip(channel.parts, channel.scales, strict=True)):
-            options, given = self.options, (self._memo or {}).get((index, i))
+            options, given = self.options, self._memo.get((index, i)) if self._memo else None
             shared = channel.restored.planes[i].auto_weight if channel.restored else None
             if shared is not None and is_auto(options.weight):
                 options = dataclasses.replace(options, weight=shared)
@@ -122,8 +127,8 @@ class Job:
                 lambda pixels: progress(pixels // len(channel.parts)),
                 given,
             )
-            if self._memo is not None and not self._foreign:
-                self._memo[index, i] = Given(plane.deep, foreign=False)
+            if self._memo and not self._foreign:
+                self._memo.put((index, i), Given(plane.deep, foreign=False))
             planes.append(
                 plane if shared is None else dataclasses.replace(plane, auto_weight=shared)
             )
@@ -151,17 +156,4 @@ class Job:
     def summary(self) -> list[dict[str, object]]:
         """For each channel restored so far, what was found and chosen."""
         frames = [channel.restored for _, channel in sorted(self._channels.items())]
-        return [
-            {
-                "model": plane.model,
-                "sigma": float(plane.scale.sigma.mean()),
-                "noise": ("white" if plane.scale.known else "structured")
-                if plane.scale.estimated
-                else "given",
-                "weight": plane.weight,
-                "calibrated": plane.error_bound is not None,
-            }
-            for frame in frames
-            if frame
-            for plane in frame.planes
-        ]
+        return [plane.summary() for frame in frames if frame for plane in frame.planes]

@@ -65,7 +65,7 @@ class Network:
         """Tiles that overlap by what this network sees, and that fit in about half a gigabyte."""
         config = self.weights.config
         if isinstance(config, models.CFMNetConfig):
-            halo = max(64, 4 * config.multiple * config.modules[-1])
+            halo = max(72, 4 * config.multiple * config.modules[-1])
             features = config.image_widths[0] / (4 if config.compact else 1)
         else:
             halo = max(48, config.depth * config.multiple)

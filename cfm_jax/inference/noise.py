@@ -19,10 +19,10 @@ _HIGH, _MIDDLE = _FREQUENCY >= 8, (_FREQUENCY >= 3) & (_FREQUENCY <= 6)
 # Detail shows most at low frequencies. The mean says nothing of it.
 _DETAIL = np.where(_FREQUENCY, 1 / np.maximum(_FREQUENCY, 2), 0).astype(np.float32)
 _LUMA_AND_CHROMA = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
-_BRIGHTNESS_BINS, _FEWEST_BLOCKS = 5, 48
+_BRIGHTNESS_BINS, _FEWEST_BLOCKS = 5, 32
 # How far variances may differ in noise that counts as white: between frequencies, between luma
 # and chroma, between brightnesses, and between places.
-_WHITE_RATIOS = np.array([1.5, 1.3, 1.4, 1.45])
+_FREQUENCY_RATIO, _COLOUR_RATIO, _BRIGHTNESS_RATIO, _PLACE_RATIO = 1.45, 1.4, 1.35, 2.0
 
 
 class Noise(NamedTuple):
@@ -43,12 +43,36 @@ def sample_blocks(image: np.ndarray, count: int) -> np.ndarray:
 
 
 def _flat_spectrum(power: np.ndarray) -> np.ndarray:
-    """Each channel's mean power at each frequency, in the flattest quarter of the blocks."""
-    spectrum, total = np.zeros(power.shape[1:]), power.sum(1)
+    """Each channel's mean power at each frequency, in the flattest blocks."""
+    spectrum, total = np.full(power.shape[1:], 1e-20), power.sum(1)
     for judging, measured in (_HALVES, _HALVES[::-1]):
         detail = total @ (_DETAIL * judging)
-        spectrum += measured * power[detail <= np.quantile(detail, 0.25)].mean(0)
+        flattest = detail.argsort()[: max(_FEWEST_BLOCKS, len(detail) // 12)]
+        spectrum += measured * power[flattest].mean(0)
     return spectrum
+
+
+def _by_brightness(brightness: np.ndarray) -> list[np.ndarray]:
+    """Masks for equal ranges of brightness, leaving out those with too few blocks."""
+    edges = np.linspace(*np.quantile(brightness, [0.005, 0.995]), _BRIGHTNESS_BINS + 1)[1:-1]
+    groups = np.searchsorted(edges, brightness) == np.arange(_BRIGHTNESS_BINS)[:, None]
+    return [group for group in groups if group.sum() >= _FEWEST_BLOCKS]
+
+
+def _is_even(power: np.ndarray, brightness: np.ndarray) -> bool:
+    """Whether blocks that hold only white noise have as much of it at any brightness and place.
+
+    They are known by their spectrum's shape, which in such noise is independent of its size.
+    """
+    power = power[:, -2:].mean(1)  # Chroma, if there is any, has the least detail.
+    variance = power[:, 1:].mean(1)
+    plain = power @ _DETAIL < 1.1 * _DETAIL.sum() * variance
+    if plain.sum() < _FEWEST_BLOCKS:
+        return False
+    variance = variance[plain]
+    levels = [np.median(variance[group]) for group in _by_brightness(brightness[plain])] or [1.0]
+    low, high = np.quantile(variance, [0.1, 0.9])
+    return max(levels) < _BRIGHTNESS_RATIO * min(levels) and high < _PLACE_RATIO * low
 
 
 def estimate(blocks: np.ndarray, limits: tuple[float, float] | None) -> Noise:
@@ -65,36 +89,20 @@ def estimate(blocks: np.ndarray, limits: tuple[float, float] | None) -> Noise:
     if blocks.shape[1] == 3:
         centred = _LUMA_AND_CHROMA.astype(np.float32) @ centred
     power = (centred.reshape(-1, _SIDE**2) @ _DCT2.T).reshape(centred.shape) ** 2
-    high = power[..., _HIGH].mean((1, 2))
     if limits:
-        reach = 1.8 * unit * np.sqrt(np.median(high))
-        unclipped = ((means > limits[0] + reach) & (means < limits[1] - reach)).all(1)
-        if unclipped.sum() >= _FEWEST_BLOCKS:
-            power, means, high = power[unclipped], means[unclipped], high[unclipped]
-    brightness = means.mean(1)
-    edges = np.linspace(*np.quantile(brightness, [0.005, 0.995]), _BRIGHTNESS_BINS + 1)[1:-1]
-    bins = np.searchsorted(edges, brightness)
-    groups = [bins == i for i in range(_BRIGHTNESS_BINS) if (bins == i).sum() >= _FEWEST_BLOCKS]
-    spectra = (
-        np.stack([_flat_spectrum(power[g]) for g in groups] or [_flat_spectrum(power)]) + 1e-20
-    )
-    spectrum = np.average(spectra, 0, [g.sum() for g in groups] or None)
-    flat, fine, coarse = (
-        _flat_spectrum(power),
-        spectrum[:, _HIGH].mean(),
-        spectrum[:, _MIDDLE].mean(),
-    )
-    variance = flat[:, _HIGH].mean() + 1e-20
-    by_channel, by_brightness = flat[:, _HIGH].mean(1) + 1e-20, spectra[..., _HIGH].mean((1, 2))
-    ratios = (
-        flat[:, _MIDDLE].mean() / variance,
-        by_channel.max() / by_channel.min(),
-        by_brightness.max() / by_brightness.min(),
-        np.quantile(high, 0.6) / variance,
-    )
-    if groups and (ratios < _WHITE_RATIOS).all():
-        return Noise(float(unit * variance**0.5), True)
-    return Noise(
-        float(unit * np.average([fine, coarse], weights=[_HIGH.sum(), (~_HIGH).sum()]) ** 0.5),
-        False,
-    )
+        room = np.minimum(means - limits[0], limits[1] - means).min(1)
+        enough = min(
+            2 * unit * np.median(power[..., _HIGH].mean((1, 2))) ** 0.5, np.quantile(room, 0.8)
+        )
+        power, means = power[room >= enough], means[room >= enough]
+    flat, brightness = _flat_spectrum(power), means.mean(1)
+    fine, coarse = flat[:, _HIGH].mean(1), flat[:, _MIDDLE].mean()
+    is_flat = coarse < _FREQUENCY_RATIO * fine.mean() and fine.max() < _COLOUR_RATIO * fine.min()
+    if is_flat and _is_even(power, brightness):
+        return Noise(float(unit * fine.mean() ** 0.5), True)
+    # The flattest blocks of all give the spectrum's shape, and those of each brightness its height.
+    groups = _by_brightness(brightness) or [np.ones(len(power), bool)]
+    heights = [_flat_spectrum(power[group])[:, _HIGH].mean() for group in groups]
+    height = np.average(heights, weights=[group.sum() for group in groups])
+    shape = np.where(_HIGH, 1, coarse / fine.mean()).mean()
+    return Noise(float(unit * min(height * shape, height + 4 * coarse) ** 0.5), False)

@@ -36,6 +36,7 @@ class Plane:
         error: The predicted mean absolute error of each block, on the 0..1 scale.
         error_bound: In the image's units; None without a calibrated confidence network.
         auto_weight: The weight of least predicted error.
+        reduction: For a preview, how many times smaller than the real plane it is.
     """
 
     source: np.ndarray
@@ -47,7 +48,8 @@ class Plane:
     error: np.ndarray
     error_bound: np.ndarray | None
     auto_weight: float
-    _fused: np.ndarray | None = None
+    reduction: int = 1
+    _fused: np.ndarray | None = dataclasses.field(default=None, init=False)
 
     def resolve(self, weight: float | str | None) -> float:
         """A weight as a number, where None stands for the one in `options`."""
@@ -64,6 +66,17 @@ class Plane:
         """CCID's confidence in each block, from 0 to 1."""
         return confidence_of(self.error)
 
+    def summary(self) -> dict[str, object]:
+        """What was found and chosen."""
+        found = "white" if self.scale.known else "structured"
+        return {
+            "model": self.model,
+            "sigma": float(self.scale.sigma.mean()),
+            "noise": found if self.scale.estimated else "given",
+            "weight": self.weight,
+            "calibrated": self.error_bound is not None,
+        }
+
     def fuse(self, weight: float) -> np.ndarray:
         """The fused image, with the type and in the units of `source`."""
         out = np.empty_like(self.source)
@@ -76,7 +89,8 @@ class Plane:
             else:
                 images = tile.cut(self.reliable), tile.cut(self.deep)
                 blocks = None if confidence is None else tile.cut(confidence, BLOCK)
-                fused = tile.trim(fusion.fuse(*images, weight, blocks, method=self.options.fusion))
+                how = {"method": self.options.fusion, "reduction": float(self.reduction)}
+                fused = tile.trim(fusion.fuse(*images, weight, blocks, **how))
             out[tile.core()] = self.scale.restore(fused, self.source[tile.core()])
 
         list(tiling.in_parallel(work, tiling.plan(self.source.shape[:2], fusion.MARGIN)))

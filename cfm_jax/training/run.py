@@ -1,7 +1,6 @@
 """A training run's folder: its checkpoints, and the settings that they belong to."""
 
 import contextlib
-import dataclasses
 import json
 import shutil
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import jax
 from flax import serialization, traverse_util
 
 from cfm_jax import checkpoints
@@ -25,7 +23,7 @@ def claim(folder: Path) -> Iterator[None]:
     """Keeps other commands out of the folder, and clears what a killed one left half written."""
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / ".lock", blocking=False)
-    if not lock.lock_file in map(str, folder.iterdir()) and any(folder.iterdir()):
+    if lock.lock_file not in map(str, folder.iterdir()) and any(folder.iterdir()):
         raise InputError(f"{folder}: is not empty, and is not a training run; choose another --out")
     try:
         lock.acquire()

@@ -16,7 +16,6 @@ from cfm_jax.training.tasks import Task
 from data_pipelines.draws import Draws
 from data_pipelines.pool import Pool
 
-
 # What batches are made from: the images, and the task's frozen arrays.
 Source = tuple[Pool, models.Variables]
 
