@@ -110,7 +110,7 @@ def steps_of(run: Path) -> list[Path]:
 
 def locate(source: str | os.PathLike[str]) -> Path:
     """The folder of a shipped name, of a checkpoint, or of a run's latest checkpoint."""
-    if isinstance(source, str) and source in os.listdir(SHIPPED):
+    if isinstance(source, str) and source in (path.name for path in SHIPPED.iterdir()):
         return SHIPPED / source
     path = Path(source).expanduser()
     if (path / DESCRIPTION).is_file():

@@ -15,7 +15,7 @@ from data_pipelines.cache import cache_folder
 from data_pipelines.sources import Source
 
 
-class ImageSetBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class ImageSetBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Prepares a `Source`'s files. `local_dir` is the first place to look for them."""
 
     VERSION = tfds.core.Version("1.0.0")

@@ -81,8 +81,8 @@ def _from_tfds(name: str, split: str, data_dir: Path | None) -> list[Example]:
         known = ", ".join(BUILDERS)
         cause = one_line(error)[:120]
         raise InputError(f"{name}: not a folder, nor one of {known}; TFDS says: {cause}") from error
-    features = builder.info.features
-    if "image" not in features.keys():
+    features = set(builder.info.features.keys())
+    if "image" not in features:
         raise InputError(f"{name}: this data set has no `image` feature")
 
     def loader(index: int, key: str) -> Callable[[], Any]:
@@ -94,7 +94,7 @@ def _from_tfds(name: str, split: str, data_dir: Path | None) -> list[Example]:
         Example(
             records[i]["name"].decode() if named else f"{name}[{i}]",
             loader(i, "image"),
-            loader(i, "noisy") if "noisy" in features.keys() else None,
+            loader(i, "noisy") if "noisy" in features else None,
         )
         for i in range(len(records))
     ]

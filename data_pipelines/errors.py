@@ -26,11 +26,12 @@ def one_line(error: BaseException) -> str:
 @contextlib.contextmanager
 def about(path: object, failure: str = "failed", *kinds: type[Exception]) -> Iterator[None]:
     """Names the file in an `InputError` that names none yet, and in exceptions of `kinds`."""
+    caught: tuple[type[Exception], ...] = (MemoryError, *kinds)
     try:
         yield
     except FileError:
         raise
     except InputError as error:
         raise FileError(f"{path}: {error}") from error
-    except (MemoryError, *kinds) as error:
+    except caught as error:
         raise FileError(f"{path}: {failure}: {one_line(error)}") from error

@@ -59,7 +59,7 @@ def survey(examples: Sequence[Example], min_side: int) -> Survey:
         found.sizes.append(image.shape[:2])
         if image.dtype != np.uint8:
             found.dtype = np.dtype(np.uint16)
-        digest.update(np.ascontiguousarray(image))
+        digest.update(image.tobytes())
     found.digest = digest.hexdigest()
     return found
 

@@ -45,7 +45,7 @@ class Source:
     def fetch(self) -> dict[str, Path]:
         """Finds and checks every file, and downloads those that no local folder has."""
         downloads = cache_folder() / "data" / self.name
-        roots = filter(None, (self.data_dir, os.environ.get("CFM_DATA_DIR")))
+        roots = [str(root) for root in (self.data_dir, os.environ.get("CFM_DATA_DIR")) if root]
         folders = [*(Path(root) / self.name for root in roots), downloads]
         checksums, paths = self.checksums, {}
         for file, checksum in checksums.items():

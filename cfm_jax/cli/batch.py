@@ -1,4 +1,4 @@
-"""The work of `cfm denoise` and `cfm fuse`: every file is tried, and each gets a line or a record."""
+"""The work of `cfm denoise` and `cfm fuse`: every file is tried, and gets a line or a record."""
 
 import argparse
 import json
@@ -73,7 +73,8 @@ def _describe(record: dict[str, Any]) -> str:
     if record["status"] == "skipped":
         return f"{head}: done already"
     lines = [
-        f"sigma {c['sigma']:.3g} ({c['noise']}), {c['model'] or 'another tool'}, weight {c['weight']:g}"
+        f"sigma {c['sigma']:.3g} ({c['noise']}), "
+        f"{c['model'] or 'another tool'}, weight {c['weight']:g}"
         + ("" if c["calibrated"] else ", confidence not calibrated for this network")
         for c in record["channels"]
     ]

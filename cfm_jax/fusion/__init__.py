@@ -5,6 +5,7 @@ method adds a part of `deep - reliable` to the reliable image: none at weight 0,
 """
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -87,7 +88,7 @@ def _dct_part(
     enlarged = enlarged[None, :height, :width]
     parts = [masked(guided_weight(weight, anchor)) for anchor in _ANCHORS]
     total = parts[0]
-    for i, (low, high) in enumerate(zip(_ANCHORS, _ANCHORS[1:], strict=False)):
+    for i, (low, high) in enumerate(itertools.pairwise(_ANCHORS)):
         total += ((enlarged - low) / (high - low)).clip(0, 1) * (parts[i + 1] - parts[i])
     return total
 

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -111,6 +111,7 @@ class Denoiser:
         self, model: Source = "auto", *, confidence: Source | None = None, tuned: bool = True
     ) -> None:
         compute = models.Compute.tuned(jax.default_backend()) if tuned else models.Compute()
+        self._load: Callable[..., Network]
         self._load = functools.cache(lambda source: Network(source, confidence, compute))
         self._model, self._loading = model, threading.Lock()
         if not is_auto(model):

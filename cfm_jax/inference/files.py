@@ -1,4 +1,4 @@
-"""From an image file to its denoised file, and its maps. The command line and the viewer share it."""
+"""From an image file to its denoised file and its maps, for the command line and the viewer."""
 
 import contextlib
 import dataclasses

@@ -5,7 +5,7 @@ image; the rest mirrors it. Weight, noise level and extent are traced, and so co
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +24,7 @@ class Spec(NamedTuple):
     """What the graph is compiled for. Without a `filter`, the input is the reliable image."""
 
     denoiser: models.Config | None
-    rater: models.Config
+    rater: models.ConfidenceConfig
     compute: models.Compute
     filter: fusion.Filter | None
     fusion: str
@@ -32,7 +32,7 @@ class Spec(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """One tile.
+    """One tile, as NumPy or JAX arrays. `told`, `deep` and `target` may be None.
 
     Attributes:
         told: The level map for the denoiser, as [1, height, width].
@@ -44,15 +44,15 @@ class Inputs(NamedTuple):
         weight: NaN for the best one on this tile.
     """
 
-    noisy: Array
-    told: Array | None
-    deep: Array | None
-    target: Array | None
-    extent: Array
-    core: Array
-    level: Array
-    guard: Array
-    weight: Array
+    noisy: Any
+    told: Any
+    deep: Any
+    target: Any
+    extent: Any
+    core: Any
+    level: Any
+    guard: Any
+    weight: Any
 
 
 class Outputs(NamedTuple):
@@ -141,7 +141,7 @@ def restore(
     if inputs.target is None:
         usual = fusion.Filter(strength=None if spec.rater.compact else 2.0)(noisy, inputs.level)
         seen = (noisy, usual, (deep - excess).clip(-reach, 1 + reach))
-        rating = models.build(spec.rater, spec.compute).apply(rater, *map(_batch, seen))
+        rating: Any = models.build(spec.rater, spec.compute).apply(rater, *map(_batch, seen))
         error, bound, target = rating.error, rating.bound, deep + _planes(rating.correction)
     else:
         target = inputs.target

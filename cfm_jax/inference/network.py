@@ -25,6 +25,7 @@ class Weights:
     """Variables with BatchNorm folded, copied to each device when it first needs them."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
+        self.config: Any
         self.config, variables = models.fold(checkpoint.config, checkpoint.variables)
         self.on = functools.cache(lambda device: jax.device_put(variables, device))
 

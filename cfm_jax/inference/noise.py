@@ -54,7 +54,8 @@ def _flat_spectrum(power: np.ndarray) -> np.ndarray:
 
 def _by_brightness(brightness: np.ndarray) -> list[np.ndarray]:
     """Masks for equal ranges of brightness, leaving out those with too few blocks."""
-    edges = np.linspace(*np.quantile(brightness, [0.005, 0.995]), _BRIGHTNESS_BINS + 1)[1:-1]
+    darkest, brightest = np.quantile(brightness, [0.005, 0.995])
+    edges = np.linspace(darkest, brightest, _BRIGHTNESS_BINS + 1)[1:-1]
     groups = np.searchsorted(edges, brightness) == np.arange(_BRIGHTNESS_BINS)[:, None]
     return [group for group in groups if group.sum() >= _FEWEST_BLOCKS]
 

@@ -54,7 +54,7 @@ class Options:
 
     def __post_init__(self) -> None:
         sigma, strength = self.sigma, self.strength
-        if not (is_auto(sigma) or is_number(sigma) or getattr(sigma, "ndim", 0)):
+        if not (is_auto(sigma) or is_number(sigma) or getattr(sigma, "shape", None)):
             raise InputError(f"sigma must be auto, a map, or a number of 0 or more, not {sigma}")
         if not (is_auto(self.weight) or is_number(self.weight, 0, 1)):
             raise InputError(f"weight must be auto or from 0 to 1, not {self.weight}")

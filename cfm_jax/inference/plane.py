@@ -138,7 +138,7 @@ def restore_plane(
     deep, reliable = np.empty((2, channels, *size), np.float32)
     error, bound = np.empty((2, *(-(-n // BLOCK) for n in size)), np.float32)
 
-    def work(tile: tiling.Tile) -> tuple[np.ndarray, np.ndarray | None, float]:
+    def work(tile: tiling.Tile) -> tuple[np.ndarray, np.ndarray | None, object]:
         noisy = scale.normalise(pixels[tile.window()])
         inputs = graph.Inputs(
             tile.pad(noisy),
@@ -147,7 +147,7 @@ def restore_plane(
             tile.cut(given.target) if given and given.target is not None else None,
             np.array(noisy.shape[1:]),
             np.array([(span.first - span.start, span.last - span.start) for span in tile]),
-            *np.float32([mean_level, guard, weight]),
+            *map(np.float32, (mean_level, guard, weight)),
         )
         with tiling.free_device() as device:
             denoiser = None if given else network.weights.on(device)

@@ -37,7 +37,7 @@ class Scale:
     clipped: bool
 
     def _apply(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        exact = np.float32 if pixels.dtype.kind in "ui" and pixels.itemsize <= 2 else np.float64
+        exact = "f4" if pixels.dtype.kind in "ui" and pixels.itemsize <= 2 else "f8"
         with np.errstate(over="ignore", invalid="ignore"):
             scaled = ((pixels.astype(exact) - self.offset) / self.span).astype(np.float32)
         return scaled, ~(abs(scaled) < _FARTHEST)
@@ -52,7 +52,7 @@ class Scale:
 
     def restore(self, planes: np.ndarray, like: np.ndarray) -> np.ndarray:
         """The inverse of `normalise(like)`. Integers are rounded and clamped; floats never are."""
-        values = np.moveaxis(planes, 0, -1).astype(np.float32 if like.itemsize == 1 else np.float64)
+        values = np.moveaxis(planes, 0, -1).astype("f4" if like.itemsize == 1 else "f8")
         values = values * self.span + self.offset
         pixels = np.broadcast_to(cast(values, like.dtype), like.shape)
         return pixels if like.itemsize == 1 else np.where(self._apply(like)[1], like, pixels)

@@ -18,7 +18,8 @@ SHAPES = ((128, 128), (256, 256), (384, 512), (512, 384), (512, 512), (768, 768)
 _CALLS_A_DEVICE = 2
 _CALL_COST = 64**2  # In pixels.
 
-Item, Output = TypeVar("Item"), TypeVar("Output")
+Item = TypeVar("Item")
+Output = TypeVar("Output")
 
 
 class Span(NamedTuple):
@@ -51,12 +52,14 @@ class Tile(NamedTuple):
 
     def cut(self, array: np.ndarray, block: int = 1) -> np.ndarray:
         """The tile's input from a whole array."""
-        return self.pad(array[..., *self.window(block)], block)
+        rows, columns = self.window(block)
+        return self.pad(array[..., rows, columns], block)
 
     def trim(self, output: Any, block: int = 1) -> np.ndarray:
         """The core of the tile's output."""
         inside = Tile(*(Span(0, s.side, s.first - s.start, s.last - s.start) for s in self))
-        return np.asarray(output)[..., *inside.core(block)]
+        rows, columns = inside.core(block)
+        return np.asarray(output)[..., rows, columns]
 
 
 def _spans(length: int, side: int, halo: int, grid: int) -> list[Span]:

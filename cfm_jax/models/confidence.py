@@ -40,8 +40,8 @@ def confidence_of(error: Any, *, clip: bool = True) -> Any:
     return confidence.clip(0, 1) if clip else confidence
 
 
-def block_error(clean: Images, deep: Images) -> Blocks:
-    """The mean absolute error of each block, over all channels."""
+def block_error(clean: Any, deep: Any) -> Any:
+    """The mean absolute error of each block, over all channels. For NumPy or JAX arrays."""
     return space_to_depth(abs(clean - deep), BLOCK).mean(-1)
 
 

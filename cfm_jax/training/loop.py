@@ -53,6 +53,8 @@ def _say(message: str) -> None:
 class _Trainer:
     """A run in memory."""
 
+    state: State
+
     def __init__(self, settings: Settings, folder: Path, data_dir: Path | None) -> None:
         self.settings, self.network = settings.completed()
         self.folder, self.step, self.seconds = folder, 0, 0.0
@@ -90,7 +92,8 @@ class _Trainer:
 
     def advance(self, most: int) -> tuple[list[float], float]:
         """Queues up to `most` steps before it waits for any. Gives their losses and last rate."""
-        recipe, losses, rate = self.settings.chosen_recipe, [], 0.0
+        recipe, rate = self.settings.chosen_recipe, 0.0
+        losses: list[jax.Array] = []
         while len(losses) < most and (progress := self.progress(self.step)) < 1:
             if self.config.batch_norm and progress >= recipe.fold_at:
                 _say(f"step {self.step}: folding BatchNorm into the convolutions")
@@ -117,12 +120,13 @@ class _Trainer:
             return
         held_out = {name: np.concatenate([r[0][name] for r in reports]) for name in reports[0][0]}
         figures, calibration = self.task.conclude(held_out)
+        device = jax.devices()[0].device_kind
         provenance: dict[str, Any] = {
             "settings": self.record,
             "step": self.step,
             "seconds": self.seconds,
             "images": self.data.images,
-            "hardware": f"{jax.device_count()} x {jax.devices()[0].device_kind}, {platform.machine()}",
+            "hardware": f"{jax.device_count()} x {device}, {platform.machine()}",
             "jax": jax.__version__,
             "validation": figures,
             "started_from": self.started_from,

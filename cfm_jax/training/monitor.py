@@ -57,7 +57,7 @@ class Monitor:
             axes.plot([r["step"] for r in self._rows], [r[name] for r in self._rows], ".-")
             axes.set(xlabel="step", title="training loss" if name == "loss" else f"held-out {name}")
         figure.savefig(self._folder / "curve.png")
-        strips = [np.hstack(np.broadcast_to(x, (*x.shape[:3], 3))[:8]) for x in pictures]
+        strips = [np.hstack([*np.broadcast_to(x, (*x.shape[:3], 3))[:8]]) for x in pictures]
         grid = np.rint(np.nan_to_num(np.vstack(strips)).clip(0, 1) * 255).astype(np.uint8)
         Image.fromarray(grid).save(self._folder / "samples.png")
 

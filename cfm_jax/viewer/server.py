@@ -35,7 +35,7 @@ _HEADERS = {
 
 
 def _guarded(app: ASGIApp, port: int, secret: str) -> ASGIApp:
-    """Other sites fail the Host and Origin checks, and this machine's other users lack the secret."""
+    """Other sites fail the Host and Origin checks, and other local users lack the secret."""
     hosts = {f"127.0.0.1:{port}", f"localhost:{port}"}
 
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:

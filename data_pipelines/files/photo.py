@@ -71,7 +71,7 @@ def narrowing(kind: str, stack: Stack, metadata: Metadata) -> tuple[float, np.dt
     samples = stack.shape[-1] - len(stack.alpha)
     if len(stack) > 1 or not (samples in (1, 3) or (metadata.cmyk and kind == "jpeg")):
         raise InputError(f"{kind.upper()} cannot hold these planes or channels; name a .tif")
-    dtype = np.dtype(np.uint16 if kind == "png" and stack.dtype != np.uint8 else np.uint8)
+    dtype = np.dtype("u2" if kind == "png" and stack.dtype != np.uint8 else "u1")
     if stack.dtype.kind == "u" and stack.dtype.itemsize <= 2:
         return np.iinfo(dtype).max / np.iinfo(stack.dtype).max, dtype
     # Noise may stray outside 0..1, but NaN has no integer to become.

@@ -8,6 +8,7 @@ import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -50,7 +51,8 @@ def _is_palette(page: tifffile.TiffPage) -> bool:
 
 
 def _stack(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Stack:
-    page, file, lock = series.keyframe, tiff.filehandle, tiff.filehandle.lock
+    page: Any = series.keyframe
+    file, lock = tiff.filehandle, tiff.filehandle.lock
     separate, depth, height, width, together = page.shaped
     colour = page.photometric == PHOTOMETRIC.RGB or (
         page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG
@@ -73,7 +75,7 @@ def _stack(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Stack:
                 pixels = file.read_array(tiff.byteorder + page.dtype.char, page.size)
         else:
             with lock:
-                stored = series[index]
+                stored: Any = series[index]
             if max(np.add(stored.dataoffsets, stored.databytecounts)) > file.size:
                 raise InputError("is truncated")
             pixels = stored.asarray(lock=lock)
@@ -119,7 +121,7 @@ def read(path: Path) -> Iterator[Picture]:
     """A stack for each series. Thumbnails and a pyramid's smaller levels are left out."""
     with contextlib.ExitStack() as files:
 
-        def open_tiff(**flags: bool) -> tifffile.TiffFile:
+        def open_tiff(**flags: Any) -> tifffile.TiffFile:
             tiff = tifffile.TiffFile(path, _multifile=False, is_mmstack=False, **flags)
             tiff.filehandle.set_lock(True)
             return files.enter_context(tiff)

@@ -1,0 +1,81 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from helpers import ROOT
+
+import cfm_jax
+from cfm_jax import checkpoints
+
+
+@pytest.fixture
+def copy(untrained, tmp_path):
+    return shutil.copytree(untrained, tmp_path / "my weights é")
+
+
+def edit(folder, change):
+    description = json.loads((folder / "cfm.json").read_text())
+    change(description)
+    (folder / "cfm.json").write_text(json.dumps(description))
+
+
+def test_round_trip_keeps_identity_in_half_precision(copy, tmp_path):
+    first = checkpoints.restore(copy)
+    checkpoints.save(tmp_path / "half", first, dtype="float16")
+    second = checkpoints.restore(tmp_path / "half")
+    assert (second.config, second.identity) == (first.config, first.identity)
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, 1e-3, 1e-7), first.variables, second.variables
+    )
+    with pytest.raises(cfm_jax.InputError, match="exists already"):
+        checkpoints.save(tmp_path / "half", first)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.update(format_version=2), "version 2 is newer"),
+        (lambda d: d["config"].update(width=17), "has shape"),
+        (lambda d: d.pop("config"), "damaged"),
+        (lambda d: d["sha256"].update(variables="0"), "checksum"),
+    ],
+)
+def test_a_wrong_description_is_refused(copy, change, message):
+    edit(copy, change)
+    with pytest.raises(cfm_jax.InputError, match=message):
+        cfm_jax.load(copy)
+
+
+def test_truncated_arrays_are_refused(copy):
+    largest = max((p for p in copy.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    with pytest.raises(cfm_jax.InputError, match="damaged"):
+        cfm_jax.load(copy)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("nothing", "small, small-blind"), ("small-confidence", "not a denoiser")]
+)
+def test_other_things_are_refused(name, message):
+    with pytest.raises(cfm_jax.InputError, match=message):
+        cfm_jax.load(name)
+
+
+@pytest.mark.parametrize("name", checkpoints.shipped_names())
+def test_each_shipped_model_has_a_confidence_network_calibrated_on_it(name):
+    assert cfm_jax.load(name).network().bound_factor == pytest.approx(1, abs=0.3)
+
+
+def test_shipped_weights_are_small():
+    assert sum(p.stat().st_size for p in checkpoints.SHIPPED.rglob("*")) < 40e6
+
+
+def test_a_run_stored_in_format_1_opens_whole():
+    run = ROOT / "tests/stored/format-1"
+    stored = np.load(run / "expected.npz")
+    np.testing.assert_allclose(
+        cfm_jax.load(run).network().predict(stored["noisy"], 0.1), stored["clean"], atol=1e-5
+    )
+    assert checkpoints.read_arrays(checkpoints.locate(run), "optimizer")

@@ -1,0 +1,291 @@
+"""Round trips that invert the pixels, read back by another library wherever there is one."""
+
+import struct
+import zlib
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
+
+from data_pipelines import files
+from data_pipelines.errors import InputError
+
+RNG = np.random.default_rng(0)
+ICC = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def random(shape, dtype="u1"):
+    return RNG.integers(0, 256 if np.dtype(dtype).itemsize == 1 else 30000, shape).astype(dtype)
+
+
+def flip(pixels):
+    return -pixels if pixels.dtype.kind == "f" else ~pixels
+
+
+def convert(source, output, change=flip, **options):
+    with files.open_picture(Path(source), **options) as picture:
+        frames = [[change(s.read(i)) for i in range(len(s))] for s in picture.stacks]
+        files.write_picture(Path(output), picture, frames)
+        return picture.stacks[0]
+
+
+def camera_exif(orientation=6):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = orientation, "Maker"
+    exif[ExifTags.IFD.Exif] = {
+        ExifTags.Base.ISOSpeedRatings: 6400,
+        ExifTags.Base.ExposureTime: 0.25,
+    }
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSLatitudeRef: "N"}
+    return exif
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("samples", [(), (2,), (3,), (4,)])
+def test_png(dtype, samples):
+    pixels, name = random((9, 7, *samples), dtype), "an é [1].PNG"
+    imagecodecs.imwrite(name, pixels, codec="png")
+    stack = convert(name, f"out {name}")
+    assert stack.alpha == {(2,): (1,), (4,): (3,)}.get(samples, ())
+    out = imagecodecs.png_decode(Path(f"out {name}").read_bytes())
+    np.testing.assert_array_equal(out, ~pixels, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("a.png", "P"),
+        ("a.png", "1"),
+        ("a.bmp", "P"),
+        ("a.bmp", "L"),
+        ("a.bmp", "RGB"),
+        ("a.tif", "P"),
+        ("a.webp", "RGB"),
+        ("a.webp", "RGBA"),
+    ],
+)
+def test_pillows_modes(name, mode):
+    image = Image.fromarray(random((9, 7, 4 if mode == "RGBA" else 3)))
+    (image.quantize(40) if mode == "P" else image.convert(mode)).save(name, lossless=True)
+    convert(name, f"out-{name}")
+    plain = {"P": "RGB", "1": "L"}.get(mode, mode)
+    np.testing.assert_array_equal(
+        Image.open(f"out-{name}"), ~np.asarray(Image.open(name).convert(plain))
+    )
+
+
+def test_bmp_keeps_alpha():
+    files.write_pixels(Path("a.bmp"), pixels := random((9, 7, 4)))
+    convert("a.bmp", "b.bmp")
+    np.testing.assert_array_equal(Image.open("b.bmp"), ~pixels)
+
+
+@pytest.mark.parametrize("source", ["a.jpg", "a.png", "a.webp", "a.tif"])
+@pytest.mark.parametrize("output", ["b.jpg", "b.png", "b.webp", "b.tif"])
+def test_metadata_crosses_formats(source, output):
+    options = {"icc_profile": ICC, "exif": camera_exif().tobytes(), "dpi": (300, 300)}
+    Image.fromarray(random((16, 24, 3))).save(source, **options)
+    convert(source, output)
+    with Image.open(output) as out:
+        exif = out.getexif()
+        assert out.info["icc_profile"] == ICC
+        assert exif[ExifTags.Base.Make] == "Maker"
+        assert exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.ISOSpeedRatings] == 6400
+        assert exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSLatitudeRef] == "N"
+        if "webp" not in source + output:
+            assert [float(dots) for dots in out.info["dpi"]] == pytest.approx([300, 300], abs=0.1)
+        assert ImageOps.exif_transpose(out).size == (16, 24)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_formats_without_an_orientation_are_written_upright(orientation):
+    Image.fromarray(random((5, 8))).save("a.png", exif=camera_exif(orientation))
+    convert("a.png", "b.bmp", np.copy)
+    np.testing.assert_array_equal(Image.open("b.bmp"), ImageOps.exif_transpose(Image.open("a.png")))
+    with files.open_picture(Path("a.png")) as tagged, files.open_picture(Path("b.bmp")) as upright:
+        np.testing.assert_array_equal(
+            upright.stored_as(tagged.metadata).stacks[0].read(0), tagged.stacks[0].read(0)
+        )
+
+
+def test_png_text_is_kept():
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Author", "a lab")
+    Image.fromarray(random((5, 8))).save("a.png", pnginfo=text)
+    convert("a.png", "b.png")
+    assert Image.open("b.png").text == {"Author": "a lab"}
+
+
+def test_cmyk_jpeg_becomes_a_cmyk_tiff():
+    Image.fromarray(random((16, 16, 3))).convert("CMYK").save("a.jpg")
+    assert len(convert("a.jpg", "b.tif", np.copy).parts()) == 4
+    assert Image.open("b.tif").mode == "CMYK"
+    np.testing.assert_allclose(Image.open("b.tif"), Image.open("a.jpg"), atol=2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        *(((9, 7), dtype, {}) for dtype in ("u1", "i1", "u2", "i2", "u4", "i4", "f2", "f4", "f8")),
+        ((9, 7), "u2", {"byteorder": ">", "compression": "lzw", "predictor": True}),
+        ((9, 7), "f4", {"compression": "zstd", "predictor": True, "bigtiff": True}),
+        ((40, 40), "u2", {"tile": (16, 16), "compression": "zlib"}),
+        ((9, 7), "u1", {"photometric": "miniswhite"}),
+        ((9, 7), "u1", {"colormap": np.outer([0, 257, 0], np.arange(256)).astype("u2")}),
+        ((9, 7, 3), "u2", {"photometric": "rgb"}),
+        ((9, 7, 4), "u2", {"photometric": "rgb", "extrasamples": ["assocalpha"]}),
+        ((3, 9, 7), "u2", {"photometric": "rgb", "planarconfig": "separate"}),
+        ((9, 7, 5), "f4", {"photometric": "minisblack", "planarconfig": "contig"}),
+        ((2, 5, 9, 7), "u2", {"metadata": {"axes": "TZYX"}, "compression": "zlib"}),
+        ((2, 5, 9, 7), "u2", {"truncate": True}),
+        ((5, 9, 1), "u2", {}),
+        ((5, 9, 7), "u2", {"metadata": None, "description": "from a microscope"}),
+        ((5, 9, 7), "u2", {"imagej": True, "truncate": True}),
+        ((5, 9, 7, 3), "u1", {"imagej": True, "photometric": "rgb"}),
+    ],
+)
+def test_tiff(shape, dtype, options):
+    tifffile.imwrite("a.tif", pixels := random(shape, dtype), resolution=(2.5, 4), **options)
+    convert("a.tif", "b.tif")
+    with tifffile.TiffFile("a.tif") as a, tifffile.TiffFile("b.tif") as b:
+        np.testing.assert_array_equal(b.asarray(), flip(pixels), strict=True)
+        assert (b.series[0].axes, b.is_bigtiff) == (a.series[0].axes, a.is_bigtiff)
+        for name in (
+            "photometric",
+            "planarconfig",
+            "compression",
+            "extrasamples",
+            "resolution",
+            "resolutionunit",
+            "description",
+        ):
+            assert getattr(b.pages.first, name) == getattr(a.pages.first, name)
+        np.testing.assert_array_equal(b.pages.first.colormap, a.pages.first.colormap)
+
+
+def test_a_jpeg_compressed_tiff_loses_nothing_more():
+    tifffile.imwrite("a.tif", random((16, 16, 3)), compression="jpeg")
+    convert("a.tif", "b.tif")
+    np.testing.assert_array_equal(tifffile.imread("b.tif"), ~tifffile.imread("a.tif"))
+
+
+def test_imagej_hyperstack():
+    metadata = {
+        "axes": "TZCYX",
+        "spacing": 0.4,
+        "unit": "um",
+        "Info": "40x",
+        "Ranges": (0.0, 9.0) * 3,
+    }
+    tifffile.imwrite(
+        "a.tif", pixels := random((2, 4, 3, 9, 7), "u2"), imagej=True, metadata=metadata
+    )
+    stack = convert("a.tif", "b.tif")
+    assert (stack.colour, [stack.channel_of(i) for i in range(4)]) == (False, [0, 1, 2, 0])
+    with tifffile.TiffFile("a.tif") as a, tifffile.TiffFile("b.tif") as b:
+        assert b.imagej_metadata == a.imagej_metadata
+        assert b.series[0].dataoffset is not None  # ImageJ reads the planes as one run of bytes.
+        np.testing.assert_array_equal(b.asarray(), ~pixels)
+
+
+def test_ome_tiff_with_two_series():
+    series = {"CZYX": random((2, 5, 9, 7), "u2"), "TYX": random((6, 8, 8), "u2")}
+    with tifffile.TiffWriter("a.ome.tif") as writer:
+        for axes, pixels in series.items():
+            writer.write(
+                pixels, metadata={"axes": axes, "PhysicalSizeX": 0.1, "PhysicalSizeXUnit": "µm"}
+            )
+    assert convert("a.ome.tif", "b.ome.tif").channel_axis == 0
+    with tifffile.TiffFile("b.ome.tif") as b:
+        assert 'PhysicalSizeX="0.1" PhysicalSizeXUnit="µm"' in b.ome_metadata
+        for out, (axes, pixels) in zip(b.series, series.items(), strict=True):
+            assert (out.kind, out.axes) == ("ome", axes)
+            np.testing.assert_array_equal(out.asarray(), ~pixels)
+
+
+def test_pages_written_one_by_one_are_one_stack():
+    for plane in (pixels := random((5, 9, 7), "u2")):
+        tifffile.imwrite("a.tif", plane, append=True)
+    assert len(convert("a.tif", "b.tif")) == 5
+    np.testing.assert_array_equal(tifffile.imread("b.tif"), ~pixels)
+
+
+def test_npy():
+    np.save("a.npy", pixels := np.asfortranarray(random((3, 9, 7), ">f4")))
+    assert convert("a.npy", "b.NPY", channel_axis=0).colour
+    np.testing.assert_array_equal(np.load("b.NPY"), (-pixels).astype(">f4"), strict=True)
+
+
+def test_narrower_formats_scale_or_refuse():
+    np.save("unit.npy", np.array([[-0.1, 0.5, 1]]))
+    convert("unit.npy", "unit.png", np.copy)
+    assert np.asarray(Image.open("unit.png")).tolist() == [[0, 32768, 65535]]
+    convert("unit.png", "unit.bmp", np.copy)
+    assert np.asarray(Image.open("unit.bmp")).tolist() == [[0, 128, 255]]
+    np.save("counts.npy", np.array([[0.0, 4000]]))
+    tifffile.imwrite("stack.tif", random((5, 9, 7)))
+    for source in ("counts.npy", "stack.tif"):
+        with pytest.raises(InputError, match=r"name a \.tif"):
+            convert(source, "b.png")
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.9])
+@pytest.mark.parametrize(
+    "name",
+    ["a.png", "a.jpg", "a.webp", "a.bmp", "a.tif", "a.npy", "ij.tif", "zip.tif", "a.ome.tif"],
+)
+def test_a_truncated_file_is_refused_and_leaves_nothing(name, share, capfd):
+    if name in ("ij.tif", "zip.tif", "a.ome.tif"):
+        tifffile.imwrite(
+            name,
+            random((5, 64, 64)),
+            imagej="ij" in name,
+            compression="zip" in name,
+            **({"metadata": None} if "zip" in name else {}),
+        )
+    else:
+        files.write_pixels(Path(name), random((64, 64, 3)))
+    data = Path(name).read_bytes()
+    Path(name).write_bytes(data[: int(share * len(data))])
+    with pytest.raises(InputError, match=f"^{name}: [^\n]+$"):
+        convert(name, "out.tif")
+    assert [path.name for path in Path().iterdir()] == [name]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_headers_past_the_limit_are_refused():
+    files.write_pixels(Path("a.png"), random((8, 8)))
+    data = Path("a.png").read_bytes()
+    header = b"IHDR" + struct.pack(">II", 60000, 60000) + data[24:29]
+    Path("a.png").write_bytes(
+        data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+    )
+    tifffile.imwrite("a.tif", random((8, 8)), metadata=None)
+    with tifffile.TiffFile("a.tif", mode="r+") as tiff:
+        for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+            tiff.pages.first.tags[tag].overwrite(60000)
+    for name in ("a.png", "a.tif"):
+        with pytest.raises(InputError, match="past the limit"):
+            convert(name, "b.tif")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.webp"])
+def test_animations_are_refused(name):
+    first, second = map(Image.fromarray, random((2, 8, 8, 3)))
+    first.save(name, save_all=True, append_images=[second])
+    with pytest.raises(InputError, match="animation"):
+        convert(name, "b.png")
+
+
+def test_nothing_is_unpickled():
+    np.save("a.npy", np.array([[{}]]), allow_pickle=True)
+    with pytest.raises(InputError, match="objects"):
+        convert("a.npy", "b.npy")
