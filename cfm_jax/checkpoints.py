@@ -169,7 +169,8 @@ def restore(source: str | os.PathLike[str]) -> Checkpoint:
         cause = f"{DESCRIPTION} is not valid ({one_line(error)})"
         raise InputError(f"{folder}: damaged checkpoint: {cause}") from error
     variables = read_arrays(folder, "variables")
-    _check_shapes(folder, config, variables)
+    if folder.parent != SHIPPED:  # Tracing takes a while, and these have passed their checksum.
+        _check_shapes(folder, config, variables)
     return Checkpoint(config, _cast(variables, "float32"), **notes)
 
 

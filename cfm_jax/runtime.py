@@ -1,6 +1,8 @@
 """Settings of the whole process. Importing this module does not import JAX."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 from data_pipelines.cache import cache_folder
@@ -13,6 +15,12 @@ def use_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def collect_garbage_rarely() -> None:
+    """Importing JAX and tracing make many lasting objects, which Python would keep scanning."""
+    gc.set_threshold(200_000, 10, 100)
+    atexit.register(gc.freeze)
 
 
 def keep_freed_memory() -> None:

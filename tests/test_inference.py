@@ -95,7 +95,7 @@ def test_nan_stays_and_does_not_spread(denoiser):
 
 
 def test_floats_are_never_clamped(denoiser):
-    out = denoiser(noisy(GRAY) / 150 - 0.3, sigma=20 / 150, data_range=1)
+    out = denoiser(noisy(np.linspace(-0.2, 1.2, 112) * np.ones((96, 1)), 0.1), data_range=1)
     assert out.min() < -0.05
     assert out.max() > 1.05
 

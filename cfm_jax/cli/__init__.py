@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
     runtime.keep_freed_memory()
+    runtime.collect_garbage_rarely()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.
     try:
         return options.run(options)

@@ -11,28 +11,28 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from cfm_jax.barrier import stored
+
 
 def _pad(image: Array, radius: int) -> Array:
-    return lax.optimization_barrier(
-        jnp.pad(image, ((0, 0), (radius,) * 2, (radius,) * 2), "symmetric")
-    )
+    return stored(jnp.pad(image, ((0, 0), (radius,) * 2, (radius,) * 2), "symmetric"))
 
 
-def _separable(padded: Array, taps: Array) -> Array:
+def separable(padded: Array, taps: Array) -> Array:
     """Correlates rows and columns with `taps`, keeping the part that they cover fully."""
     for axis in (1, 2):
         size = padded.shape[axis] - len(taps) + 1
         terms = [
             tap * lax.slice_in_dim(padded, i, i + size, axis=axis) for i, tap in enumerate(taps)
         ]
-        padded = lax.optimization_barrier(sum(terms[1:], terms[0]))
+        padded = stored(sum(terms[1:], terms[0]))
     return padded
 
 
 def gaussian(image: Array, sigma: Array | float, radius: int = 6) -> Array:
     """A blur of `sigma` pixels. CCID's own is sigma 2 at this radius."""
     taps = jnp.exp(-0.5 * (jnp.arange(-radius, radius + 1) / sigma) ** 2)
-    return _separable(_pad(image, radius), taps / taps.sum())
+    return separable(_pad(image, radius), taps / taps.sum())
 
 
 def _weighted_mean(
@@ -74,7 +74,7 @@ def non_local_means(image: Array, level: Array | float, h: Array | float, radius
     """Weights `exp(-max(d**2 - 2 * level**2, 0) / h**2)`, `d` being between 5x5 patches."""
 
     def exponent(difference: Array, _: Array) -> Array:
-        return jnp.maximum(_separable(difference, jnp.full(5, 0.2)) - 2 * level**2, 0) / h**2
+        return jnp.maximum(separable(difference, jnp.full(5, 0.2)) - 2 * level**2, 0) / h**2
 
     return _weighted_mean(image, radius, 2, exponent)
 

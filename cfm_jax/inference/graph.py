@@ -12,6 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from cfm_jax import fusion, models
+from cfm_jax.barrier import stored
+from cfm_jax.inference.tiling import mirrored
 from cfm_jax.models.confidence import BLOCK, block_error, confidence_of
 from cfm_jax.models.layers import within
 
@@ -81,11 +83,13 @@ def _planes(batch: Array) -> Array:
     return jnp.moveaxis(batch[0], -1, 0)
 
 
-def _mirror(planes: Array, extent: Array) -> Array:
-    """Replaces what lies past `extent` as `numpy.pad(mode="symmetric")` would."""
+def _mirror(planes: Array, extent: Array, block: int = 1) -> Array:
+    """Replaces what lies past `extent` as `Tile.pad` would."""
     for axis in (-2, -1):
-        place = jnp.arange(planes.shape[axis]) % (2 * extent[axis])
-        planes = planes.take(jnp.minimum(place, 2 * extent[axis] - 1 - place), axis, mode="clip")
+        places = mirrored(jnp.arange(planes.shape[axis]), -(-extent[axis] // block), block)
+        # Gathering whole rows, even with the transpositions, beats gathering single values.
+        rows = stored(jnp.moveaxis(planes, axis, 0))
+        planes = jnp.moveaxis(stored(rows.take(stored(places), 0, mode="clip")), 0, axis)
     return planes
 
 
@@ -135,18 +139,19 @@ def restore(
     if deep is None:
         deep = denoise(spec.denoiser, spec.compute, denoiser, noisy, inputs.told, inputs.extent)
         deep = _mirror(_keep_means(noisy, deep, inputs) + excess, inputs.extent)
-    deep = jax.lax.optimization_barrier(deep)
+    deep = stored(deep)
     reliable = spec.filter(inputs.noisy, inputs.level) if spec.filter else inputs.noisy
 
     if inputs.target is None:
         usual = fusion.Filter(strength=None if spec.rater.compact else 2.0)(noisy, inputs.level)
         seen = (noisy, usual, (deep - excess).clip(-reach, 1 + reach))
-        rating: Any = models.build(spec.rater, spec.compute).apply(rater, *map(_batch, seen))
+        with within(-(-inputs.extent // BLOCK) * BLOCK, deep.shape[1:]):
+            rating: Any = models.build(spec.rater, spec.compute).apply(rater, *map(_batch, seen))
         error, bound, target = rating.error, rating.bound, deep + _planes(rating.correction)
     else:
         target = inputs.target
         error = bound = block_error(_batch(target), _batch(deep))
-    error = _mirror(error.clip(0), -(-inputs.extent // BLOCK))[0]
+    error = _mirror(error.clip(0), inputs.extent, BLOCK)[0]
     confidence = confidence_of(error) if spec.guided else None
 
     core = _box(deep.shape, *inputs.core.T)

@@ -71,9 +71,9 @@ class Network:
         else:
             halo = max(48, config.depth * config.multiple)
             features = config.width / config.multiple**2
-        grid = max(8, config.multiple)
+        grid = max(tiling.GRID, config.multiple)
         most = max(512**2, _FEATURES_A_TILE / features, (4 * halo) ** 2)
-        return tiling.plan(size, -(-halo // grid) * grid, most, grid)
+        return tiling.plan(size, halo, most, grid)
 
     def told(self, level: np.ndarray, tile: tiling.Tile) -> np.ndarray:
         """The level map of a tile, from the image's level or map."""

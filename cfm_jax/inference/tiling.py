@@ -16,10 +16,23 @@ import numpy as np
 SHAPES = ((128, 128), (256, 256), (384, 512), (512, 384), (512, 512), (768, 768), (1024, 1024))
 # XLA's CPU operations leave cores idle and a GPU waits for copies. A second call fills the gaps.
 _CALLS_A_DEVICE = 2
+GRID = 32
 _CALL_COST = 64**2  # In pixels.
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+
+
+def mirrored(places: Any, length: Any, block: int = 1) -> Any:
+    """Where places past an image's `length` take their values from, in pixels or in blocks.
+
+    The image is mirrored up to a multiple of `GRID`, and that again. A tile ends on such a
+    multiple, where filters mirror it too, so every tile sees the same beyond the image's edge.
+    """
+    step = GRID // block
+    for end in (-(-length // step) * step, length):
+        places = (2 * end - 1 - abs(2 * (places % (2 * end)) + 1 - 2 * end)) // 2
+    return places
 
 
 class Span(NamedTuple):
@@ -47,8 +60,10 @@ class Tile(NamedTuple):
 
     def pad(self, window: np.ndarray, block: int = 1) -> np.ndarray:
         """Mirrors what `window()` selected out to the tile's shape."""
-        missing = [(0, s.side // block - n) for s, n in zip(self, window.shape[-2:], strict=True)]
-        return np.pad(window, [(0, 0)] * (window.ndim - 2) + missing, "symmetric")
+        for axis, span in zip((-2, -1), self, strict=True):
+            if (length := window.shape[axis]) < (side := span.side // block):
+                window = window.take(mirrored(np.arange(side), length, block), axis)
+        return window
 
     def cut(self, array: np.ndarray, block: int = 1) -> np.ndarray:
         """The tile's input from a whole array."""
@@ -66,13 +81,13 @@ def _spans(length: int, side: int, halo: int, grid: int) -> list[Span]:
     travel = max(0, -(-(length - side) // grid))  # In steps of the grid.
     count = 1 + math.ceil(travel / max(1, (side - 2 * halo) // grid))
     starts = [grid * (i * travel // max(1, count - 1)) for i in range(count)]
-    seams = [(a + side + b) // (2 * grid) * grid for a, b in itertools.pairwise(starts)]
+    seams = [(a + side + b) // 2 for a, b in itertools.pairwise(starts)]
     cores = itertools.pairwise([0, *seams, length])
     return [Span(start, side, *core) for start, core in zip(starts, cores, strict=True)]
 
 
 def plan(
-    size: tuple[int, ...], halo: int, most_pixels: float = math.inf, grid: int = 8
+    size: tuple[int, ...], halo: int, most_pixels: float = math.inf, grid: int = GRID
 ) -> list[Tile]:
     """The cheapest cover of `size` by one of `SHAPES`, in which seams are `halo` from tiles' edges.
 

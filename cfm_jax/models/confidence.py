@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from cfm_jax.barrier import stored
 from cfm_jax.models.config import ConfidenceConfig
 from cfm_jax.models.layers import RELU_GAIN, Compute, Conv, Images, max_pool, space_to_depth
 
@@ -47,11 +48,9 @@ def block_error(clean: Any, deep: Any) -> Any:
 
 def _smooth(planes: Array, step: int) -> Array:
     """The binomial filter [1, 2, 1] / 4 on the last two axes, with its taps `step` apart."""
-    x = jnp.pad(planes, ((0, 0), (0, 0), (step, step), (step, step)), "edge")
-    x = lax.optimization_barrier(x)
+    x = stored(jnp.pad(stored(planes), ((0, 0), (0, 0), (step, step), (step, step)), "edge"))
     x = x[..., : -2 * step, :] + 2 * x[..., step:-step, :] + x[..., 2 * step :, :]
-    x = x[..., : -2 * step] + 2 * x[..., step:-step] + x[..., 2 * step :]
-    return lax.optimization_barrier(x / 16)
+    return stored((x[..., : -2 * step] + 2 * x[..., step:-step] + x[..., 2 * step :]) / 16)
 
 
 class ConfidenceNet(nn.Module):
@@ -64,7 +63,7 @@ class ConfidenceNet(nn.Module):
     def __call__(self, noisy: Images, reliable: Images, deep: Images) -> Rating:
         if self.config.compact:
             return self._compact(noisy, reliable, deep)
-        x = self._channels(noisy, reliable, noisy - deep)
+        x = self._join(*(jnp.moveaxis(x, -1, 1) for x in (noisy, reliable, noisy - deep)))
         for scale, width in enumerate(self.config.widths):
             x = self._two_convs(max_pool(x) if scale else x, width, scale)
         confidence = Conv(1, self.compute, size=1, gain=0.1, name="tail")(x)[..., 0]
@@ -72,12 +71,13 @@ class ConfidenceNet(nn.Module):
         return Rating(error, error.clip(1e-3), jnp.zeros_like(deep))
 
     @nn.nowrap
-    def _channels(self, *images: Images) -> Images:
-        """Joins images, each made gray or colour as this network expects."""
-        shape = (*images[0].shape[:3], self.config.channels)
+    def _join(self, *images: Array) -> Images:
+        """Joins NCHW images as NHWC, each made gray or colour as this network expects."""
+        shape = (len(images[0]), self.config.channels, *images[0].shape[2:])
         if self.config.channels == 1:
-            images = tuple(x.mean(-1, keepdims=True) for x in images)
-        return jnp.concatenate([jnp.broadcast_to(x, shape) for x in images], -1)
+            images = tuple(x.mean(1, keepdims=True) for x in images)
+        planes = jnp.concatenate([stored(jnp.broadcast_to(x, shape)) for x in images], 1)
+        return stored(jnp.moveaxis(stored(planes), 1, -1))
 
     @nn.nowrap
     def _two_convs(self, x: Images, width: int, scale: int) -> Images:
@@ -100,12 +100,12 @@ class ConfidenceNet(nn.Module):
         for step in (1, 2, 4):
             parts.append(_smooth(parts[-1], step))
 
-        def companded(x: Array, knee: float) -> Images:
+        def companded(x: Array, knee: float) -> Array:
             """A square root past the knee lets one network cover weak and strong noise."""
-            return jnp.moveaxis(x / knee * lax.rsqrt(1 + jnp.abs(x) / knee), 1, -1)
+            return x / knee * lax.rsqrt(1 + jnp.abs(x) / knee)
 
         sharp = companded(kept - _smooth(kept, 1), 0.008)
-        x = self._channels(companded(removed, 0.04), companded(detail, 0.03), sharp, 3 * deep - 1.5)
+        x = self._join(companded(removed, 0.04), companded(detail, 0.03), sharp, 3 * kept - 1.5)
         for scale, width in enumerate(self.config.widths):
             x = Conv(width, self.compute, size=2, stride=2, name=f"down{scale}")(x)
             x = nn.relu(x) + self._two_convs(x, width, scale)

@@ -11,6 +11,7 @@ from cfm_jax import fusion
 from cfm_jax.evaluation.metrics import WINDOW, quality
 from cfm_jax.inference.overlay import overlay
 from cfm_jax.inference.plane import Plane
+from cfm_jax.inference.tiling import GRID
 from cfm_jax.models.confidence import BLOCK
 from data_pipelines.errors import InputError
 
@@ -41,7 +42,9 @@ def _halved(array: np.ndarray, axes: tuple[int, int]) -> np.ndarray:
 
 def _fuse(plane: Plane, window: Window, weight: float) -> np.ndarray:
     """Fuses only the window, and the margin around it that fusion looks at."""
-    top, left = (max(0, start - fusion.MARGIN) // BLOCK for start in (window.y, window.x))
+    top, left = (
+        max(0, start - fusion.MARGIN) // GRID * GRID // BLOCK for start in (window.y, window.x)
+    )
     bottom = -(-(window.y + window.height + fusion.MARGIN) // BLOCK)
     right = -(-(window.x + window.width + fusion.MARGIN) // BLOCK)
     area = np.s_[BLOCK * top : BLOCK * bottom, BLOCK * left : BLOCK * right]
