@@ -43,6 +43,11 @@ class Checkpoint:
     provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     calibration: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    @property
+    def heeds_level(self) -> bool:
+        """Whether this denoiser's result depends on the level that the user states."""
+        return not (self.blind or isinstance(self.config, models.DnCNNConfig))
+
     @functools.cached_property
     def identity(self) -> str:
         """Names these weights, whether they are stored in half or in single precision."""
@@ -94,6 +99,8 @@ def save(
         draft.mkdir()
         for name, tree in trees.items():
             _checkpointer().save(draft / name, tree)
+        for marker in draft.glob("*/commit_success.txt"):  # Orbax puts the writer's paths there.
+            marker.write_text("")
         (draft / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
 
 

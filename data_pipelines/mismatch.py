@@ -36,6 +36,6 @@ def surprise(draws: Draws, sample: Sample, share: float) -> Sample:
 
 
 def misstate(draws: Draws, sample: Sample) -> Sample:
-    """Tells a third of the patches a level that is up to three times too low or too high."""
-    factor = draws.sometimes(1 / 3, draws.log_uniform(1 / 3, 3), 1.0)
+    """Tells two patches in five a level that is up to three times too low or too high."""
+    factor = draws.sometimes(0.4, draws.log_uniform(1 / 3, 3), 1.0)
     return sample._replace(level=jnp.minimum(sample.level * factor, 100 / 255))

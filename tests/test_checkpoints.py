@@ -24,6 +24,8 @@ def edit(folder, change):
 def test_round_trip_keeps_identity_in_half_precision(copy, tmp_path):
     first = checkpoints.restore(copy)
     checkpoints.save(tmp_path / "half", first, dtype="float16")
+    stored = b"".join(p.read_bytes() for p in (tmp_path / "half").rglob("*") if p.is_file())
+    assert tmp_path.name.encode() not in stored
     second = checkpoints.restore(tmp_path / "half")
     assert (second.config, second.identity) == (first.config, first.identity)
     jax.tree.map(

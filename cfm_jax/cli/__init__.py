@@ -10,8 +10,8 @@ from cfm_jax.cli.options import Parser, complain
 from data_pipelines.errors import InputError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs a command, and gives its exit status."""
+def make_parser() -> Parser:
+    """The options of every command."""
     parser = Parser(prog="cfm", description="Denoise images, and see how far to trust the result.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for command in (denoise, fuse, view, train, evaluate):
@@ -20,7 +20,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         subparser = commands.add_parser(name, help=summary, description=summary)
         command.add_options(subparser)
         subparser.set_defaults(run=command.run)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command, and gives its exit status."""
+    options = make_parser().parse_args(arguments)
     runtime.keep_freed_memory()
     runtime.collect_garbage_rarely()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.

@@ -34,7 +34,7 @@ class Spec(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    """One tile, as NumPy or JAX arrays. `told`, `deep` and `target` may be None.
+    """One tile, as NumPy or JAX arrays. `deep` and `target` may be None.
 
     Attributes:
         told: The level map for the denoiser, as [1, height, width].
@@ -43,6 +43,7 @@ class Inputs(NamedTuple):
         core: The rows and columns, as [[first, last], [first, last]], that count towards `costs`.
         level: The noise's mean deviation over the whole image.
         guard: How near to 0 and 1 clipping has biased the noise; -inf if it has not.
+        heeded: 1 if the confidence network knows how `deep` depends on `told`, and otherwise 0.
         weight: NaN for the best one on this tile.
     """
 
@@ -54,6 +55,7 @@ class Inputs(NamedTuple):
     core: Any
     level: Any
     guard: Any
+    heeded: Any
     weight: Any
 
 
@@ -144,7 +146,7 @@ def restore(
 
     if inputs.target is None:
         usual = fusion.Filter(strength=None if spec.rater.compact else 2.0)(noisy, inputs.level)
-        seen = (noisy, usual, (deep - excess).clip(-reach, 1 + reach))
+        seen = (noisy, usual, (deep - excess).clip(-reach, 1 + reach), inputs.told * inputs.heeded)
         with within(-(-inputs.extent // BLOCK) * BLOCK, deep.shape[1:]):
             rating: Any = models.build(spec.rater, spec.compute).apply(rater, *map(_batch, seen))
         error, bound, target = rating.error, rating.bound, deep + _planes(rating.correction)

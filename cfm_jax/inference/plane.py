@@ -135,6 +135,9 @@ def restore_plane(
     # The mean of counted photons is right even where many counts are zero.
     biased = scale.clipped and scale.known and not network.checkpoint.blind
     guard = _CLIPPING_REACH * mean_level if biased else -np.inf
+    foreign = given is not None and given.foreign
+    factor, model = (None, None) if foreign else (network.bound_factor, network.name)
+    heeded = factor is not None and network.checkpoint.heeds_level
     deep, reliable = np.empty((2, channels, *size), np.float32)
     error, bound = np.empty((2, *(-(-n // BLOCK) for n in size)), np.float32)
 
@@ -142,12 +145,12 @@ def restore_plane(
         noisy = scale.normalise(pixels[tile.window()])
         inputs = graph.Inputs(
             tile.pad(noisy),
-            None if given else network.told(level, tile),
+            network.told(level, tile),
             tile.cut(given.deep) if given else None,
             tile.cut(given.target) if given and given.target is not None else None,
             np.array(noisy.shape[1:]),
             np.array([(span.first - span.start, span.last - span.start) for span in tile]),
-            *map(np.float32, (mean_level, guard, weight)),
+            *map(np.float32, (mean_level, guard, heeded, weight)),
         )
         with tiling.free_device() as device:
             denoiser = None if given else network.weights.on(device)
@@ -160,8 +163,6 @@ def restore_plane(
 
     costs, fused, used = zip(*tiling.in_parallel(work, tiles), strict=True)
     best = 1.0 if noiseless else round(float(graph.best_weight(np.sum(costs, 0))), 2)
-    foreign = given is not None and given.foreign
-    factor, model = (None, None) if foreign else (network.bound_factor, network.name)
     error_bound = None if factor is None else bound * np.float64(factor * scale.span)
     plane = Plane(source, scale, options, model, deep, reliable, error, error_bound, best)
     if np.float32(plane.weight) == float(used[0]):

@@ -71,8 +71,8 @@ def build(config: Config, compute: Compute = Compute()) -> nn.Module:
 def initialise(config: Config, key: jax.Array) -> Variables:
     """Untrained variables."""
     image = jnp.zeros((1, config.multiple, config.multiple, config.channels))
-    others = [image, image] if isinstance(config, ConfidenceConfig) else [image[..., :1]]
-    return dict(build(config).lazy_init(key, image, *others))
+    images = [image] * (3 if isinstance(config, ConfidenceConfig) else 1)
+    return dict(build(config).lazy_init(key, *images, image[..., :1]))
 
 
 def fold(config: Config, variables: Variables) -> tuple[Config, Variables]:

@@ -54,15 +54,19 @@ def _smooth(planes: Array, step: int) -> Array:
 
 
 class ConfidenceNet(nn.Module):
-    """`(noisy, reliable, deep) -> Rating`."""
+    """`(noisy, reliable, deep, level) -> Rating`.
+
+    `level` is the map that the denoiser was told, or zero if it is not known what it was told.
+    CCID's own network does not use it.
+    """
 
     config: ConfidenceConfig
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, noisy: Images, reliable: Images, deep: Images) -> Rating:
+    def __call__(self, noisy: Images, reliable: Images, deep: Images, level: Images) -> Rating:
         if self.config.compact:
-            return self._compact(noisy, reliable, deep)
+            return self._compact(noisy, reliable, deep, jnp.moveaxis(level, -1, 1))
         x = self._join(*(jnp.moveaxis(x, -1, 1) for x in (noisy, reliable, noisy - deep)))
         for scale, width in enumerate(self.config.widths):
             x = self._two_convs(max_pool(x) if scale else x, width, scale)
@@ -90,7 +94,7 @@ class ConfidenceNet(nn.Module):
         return x
 
     @nn.nowrap
-    def _compact(self, noisy: Images, reliable: Images, deep: Images) -> Rating:
+    def _compact(self, noisy: Images, reliable: Images, deep: Images, level: Array) -> Rating:
         # The correction is a mixture of these, with weights for each block. As planes they
         # vectorise far better than with three channels last.
         removed, detail, kept = (
@@ -105,7 +109,10 @@ class ConfidenceNet(nn.Module):
             return x / knee * lax.rsqrt(1 + jnp.abs(x) / knee)
 
         sharp = companded(kept - _smooth(kept, 1), 0.008)
-        x = self._join(companded(removed, 0.04), companded(detail, 0.03), sharp, 3 * kept - 1.5)
+        seen = companded(removed, 0.04), companded(detail, 0.03), sharp, 3 * kept - 1.5
+        # A denoiser that was told the truth removes about as much as it was told.
+        surplus = jnp.where(level > 0, jnp.minimum((removed / (level + 1e-5)) ** 2, 9) - 1, 0)
+        x = self._join(*seen, surplus, 3 * jnp.sqrt(level))
         for scale, width in enumerate(self.config.widths):
             x = Conv(width, self.compute, size=2, stride=2, name=f"down{scale}")(x)
             x = nn.relu(x) + self._two_convs(x, width, scale)

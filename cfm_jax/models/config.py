@@ -122,7 +122,7 @@ PRESETS: dict[str, dict[str, Config]] = {
         "tiny": FFDNetConfig(depth=4, width=16),
     },
     "confidence": {
-        "small": ConfidenceConfig(3, (24, 48, 64), compact=True, batch_norm=False),
+        "small": ConfidenceConfig(3, (24, 64, 96), compact=True, batch_norm=False),
         "paper": ConfidenceConfig(),
     },
 }

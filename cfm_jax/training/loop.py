@@ -83,7 +83,7 @@ class _Trainer:
         optimizer = jax.jit(self.settings.chosen_recipe.optimizer.init)(variables["params"])
         self.config, self.state = config, replicate(State(variables, optimizer))
         self._step = make_step(self.task, self.settings, config, compute)
-        self._report = make_report(self.task, config, compute, self.settings.batch)
+        self._report = make_report(self.task.for_validation(), config, compute, self.settings.batch)
 
     def progress(self, step: int) -> float:
         """From 0 to 1, by the step or by the clock."""

@@ -33,6 +33,9 @@ class Task(Protocol):
     def frozen(self) -> models.Variables:
         """Arrays that the task uses and does not train. They come back to it as an argument."""
 
+    def for_validation(self) -> "Task":
+        """The task as it is scored on held-out images."""
+
     def sample(self, draws: Draws, pool: Pool) -> Sample:
         """One patch."""
 
@@ -60,6 +63,9 @@ class Denoising:
     settings: Settings
     channels: int
     frozen: models.Variables = dataclasses.field(default_factory=dict)
+
+    def for_validation(self) -> "Denoising":
+        return self
 
     def sample(self, draws: Draws, pool: Pool) -> Sample:
         settings, gray = self.settings, self.channels == 1
@@ -96,6 +102,11 @@ class Rating:
     settings: Settings
     denoiser: Checkpoint
     channels: int
+    surprises: bool = True
+
+    def for_validation(self) -> "Rating":
+        """The bound is promised for the noise that the denoiser is meant for."""
+        return dataclasses.replace(self, surprises=False)
 
     @property
     def frozen(self) -> models.Variables:
@@ -107,10 +118,12 @@ class Rating:
             sample = noise.paper(draws, pool, size, gray, draws.uniform(0, 100))
             return sample._replace(noisy=sample.noisy.clip(0, 1))
         if self.denoiser.blind:
-            return mismatch.surprise(draws, camera.camera(draws, pool, size, gray, 0.0), 0.15)
-        return mismatch.misstate(
-            draws, mismatch.surprise(draws, noise.known(draws, pool, size, gray), 0.25)
-        )
+            sample = camera.camera(draws, pool, size, gray, 0.0)
+            return mismatch.surprise(draws, sample, 0.12) if self.surprises else sample
+        sample = noise.known(draws, pool, size, gray)
+        if not self.surprises:
+            return sample
+        return mismatch.misstate(draws, mismatch.surprise(draws, sample, 0.25))
 
     def prepare(self, frozen: models.Variables, batch: Sample) -> tuple[Sample, Array, Array]:
         level, told = batch.level.mean((1, 2, 3)), batch.level
@@ -124,11 +137,17 @@ class Rating:
         deep = _keep_gray(models.run(self.denoiser.config, compute, frozen, noisy, told), batch)
         reliable_filter = Filter(strength=2.0 if self.settings.recipe == "paper" else None)
         reliable = jax.vmap(reliable_filter)(jnp.moveaxis(batch.noisy, -1, 1), level)
+        if self.surprises:  # A third go without the level, as the results of other tools do.
+            told *= (jnp.arange(len(told)) % 3 > 0).reshape(-1, 1, 1, 1)
+        batch = batch._replace(level=told * self.denoiser.heeds_level)
         return batch, jnp.moveaxis(reliable, 1, -1), jnp.broadcast_to(deep, batch.noisy.shape)
 
     def loss(self, network: Network, batch: tuple[Sample, Array, Array]) -> Array:
         sample, reliable, deep = batch
-        rating, error = network(sample.noisy, reliable, deep), block_error(sample.clean, deep)
+        rating, error = (
+            network(sample.noisy, reliable, deep, sample.level),
+            block_error(sample.clean, deep),
+        )
         if self.settings.recipe == "paper":  # Eq. 6: ten times the cost where over-confident.
             excess = confidence_of(rating.error, clip=False) - confidence_of(error)
             return jnp.mean(jnp.sum(jnp.where(excess >= 0, 10, 1) * excess**2, (1, 2)))
@@ -146,7 +165,10 @@ class Rating:
         self, network: Network, batch: tuple[Sample, Array, Array]
     ) -> tuple[dict[str, Array], list[Array]]:
         sample, reliable, deep = batch
-        rating, error = network(sample.noisy, reliable, deep), block_error(sample.clean, deep)
+        rating, error = (
+            network(sample.noisy, reliable, deep, sample.level),
+            block_error(sample.clean, deep),
+        )
         maps = [(10 * x[..., None]).repeat(8, 1).repeat(8, 2) for x in (rating.error, error)]
         figures = {"error": error, "expected": rating.error, "bound": rating.bound}
         return figures, [sample.noisy, deep, *maps]

@@ -1,0 +1,105 @@
+"""What the docs and the notebook tell users to run, and the package as they would install it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+import skimage.data
+from helpers import ROOT, noisy, picture, psnr, to_8_bits
+from PIL import Image
+
+from cfm_jax.cli import make_parser
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def commands(page):
+    """The arguments of each `cfm` command on a page."""
+    for block in blocks(page, "sh"):
+        for line in re.split(r"\n|&&", block.replace("\\\n", "")):
+            line = re.sub(r"^python (train|evaluate)\.py", r"cfm \1", line.strip())
+            if line.startswith("cfm "):
+                yield shlex.split(line, comments=True)[1:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_work(page, cfm, untrained):
+    """Commands that denoise are run. Those that would serve, or take minutes, are parsed."""
+    image = Image.fromarray(to_8_bits(noisy(picture())))
+    for name in (
+        "photo.jpg",
+        "noisy.png",
+        "cells.tif",
+        "shoot/a.png",
+        "other.png",
+        "cfm_jax/sample.png",
+    ):
+        Path(name).parent.mkdir(exist_ok=True)
+        image.save(name)
+    image.resize((224, 192)).save("enlarged.png")
+    shutil.copytree(untrained, "runs/mine")
+    for arguments in commands(page):
+        make_parser().parse_args(arguments)
+        if arguments[0] in ("denoise", "fuse"):
+            assert cfm(*arguments)[0] == 0, arguments
+    names = {}
+    for code in blocks(page, "python"):
+        exec(code, names)
+    for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_notebook_runs(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/colab.ipynb", 4)
+    nbclient.execute(notebook, cwd=str(tmp_path), timeout=600)
+    assert "psnr" in notebook.cells[-1].outputs[0].text
+
+
+def test_the_wheel_denoises_outside_the_checkout(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, ROOT],
+        check=True,
+        capture_output=True,
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site := tmp_path / "site")
+    for folder in ("cfm_jax/viewer/static", "data_pipelines/checksums"):
+        assert sorted(p.name for p in (site / folder).iterdir()) == sorted(
+            p.name for p in (ROOT / folder).iterdir()
+        )
+    arguments = ["denoise", "site/cfm_jax/sample.png", "-o", "a.png"]
+    code = f"from cfm_jax import cli; print(cli.__file__); cli.main({arguments})"
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.startswith(str(site)), done.stderr
+    assert psnr(Image.open(tmp_path / "a.png"), skimage.data.astronaut()) > 31
+
+
+def test_imports_run_one_way():
+    above = "cli|viewer|evaluation|training"
+    barred = {
+        "cfm_jax/viewer": "cli",
+        "cfm_jax/evaluation": "cli|viewer|training",
+        "cfm_jax/training": "cli|viewer|evaluation",
+        "cfm_jax/inference": above,
+        "cfm_jax/models": f"{above}|inference|checkpoints|fusion",
+        "cfm_jax/fusion": f"{above}|inference|checkpoints|models",
+        "data_pipelines": r"\w+",
+    }
+    for package, names in barred.items():
+        for path in (ROOT / package).rglob("*.py"):
+            assert not re.search(rf"cfm_jax(\.| import .*)({names})\b", path.read_text()), path
