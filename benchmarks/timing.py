@@ -71,13 +71,13 @@ def gradient_runner(
     checkpoint: checkpoints.Checkpoint, compute: models.Compute, batch: np.ndarray
 ) -> Callable[[], object]:
     """One training step with Adam on a squared error."""
-    module, adam = models.build(checkpoint.config, compute), optax.adam(1e-4)
+    adam = optax.adam(1e-4)
 
     @jax.jit
     def step(variables: models.Variables, state: optax.OptState, x: jax.Array) -> object:
-        gradients = jax.grad(lambda v: ((module.apply(v, x, x[..., :1]) - x) ** 2).mean())(
-            variables
-        )
+        gradients = jax.grad(
+            lambda v: ((models.run(checkpoint.config, compute, v, x, x[..., :1]) - x) ** 2).mean()
+        )(variables)
         updates, state = adam.update(gradients, state)
         return optax.apply_updates(variables, updates), state
 

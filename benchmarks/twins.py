@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 from flax import traverse_util
+from torch import Tensor
 from torch.nn import functional
 
 from cfm_jax.checkpoints import Checkpoint
 
-Tensor = torch.Tensor
 BRANCHES = ("image", "condition")
 
 

@@ -67,7 +67,8 @@ def test_other_things_are_refused(name, message):
 
 @pytest.mark.parametrize("name", checkpoints.shipped_names())
 def test_each_shipped_model_has_a_confidence_network_calibrated_on_it(name):
-    assert cfm_jax.load(name).network().bound_factor == pytest.approx(1, abs=0.3)
+    tables = cfm_jax.load(name).network().calibration
+    assert tables["colour"]["factors"] == pytest.approx([1] * 4, abs=0.3)
 
 
 def test_shipped_weights_are_small():

@@ -58,10 +58,11 @@ def test_a_batch_finishes_the_rest_and_a_rerun_skips(cfm):
 
 def test_a_glob_run_twice_does_not_denoise_its_results(cfm):
     save("a.png")
-    save("b.png")
+    Path("b.png").symlink_to("a.png")
     for _ in range(2):
-        assert cfm("denoise", *listing())[0] == 0
-    assert listing() == ["a-denoised.png", "a.png", "b-denoised.png", "b.png"]
+        assert cfm("denoise", *listing(), "--confidence-map", "png")[0] == 0
+    endings = ("-denoised.png", "-denoised.png-confidence.png", ".png")
+    assert listing() == [name + ending for name in "ab" for ending in endings]
 
 
 def test_maps(cfm, denoiser):

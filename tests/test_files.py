@@ -40,6 +40,7 @@ def convert(source, output, change=flip, **options):
 def camera_exif(orientation=6):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = orientation, "Maker"
+    exif[ExifTags.Base.ImageDescription] = "Dusk"
     exif[ExifTags.IFD.Exif] = {
         ExifTags.Base.ISOSpeedRatings: 6400,
         ExifTags.Base.ExposureTime: 0.25,
@@ -92,12 +93,14 @@ def test_bmp_keeps_alpha():
 @pytest.mark.parametrize("output", ["b.jpg", "b.png", "b.webp", "b.tif"])
 def test_metadata_crosses_formats(source, output):
     options = {"icc_profile": ICC, "exif": camera_exif().tobytes(), "dpi": (300, 300)}
+    options |= {"xmp": "<x>é</x>".encode()} if source in ("a.jpg", "a.webp") else {}
     Image.fromarray(random((16, 24, 3))).save(source, **options)
     convert(source, output)
     with Image.open(output) as out:
         exif = out.getexif()
         assert out.info["icc_profile"] == ICC
-        assert exif[ExifTags.Base.Make] == "Maker"
+        assert (exif[ExifTags.Base.Make], exif[ExifTags.Base.ImageDescription]) == ("Maker", "Dusk")
+        assert "xmp" not in options or out.info["xmp"] == options["xmp"]
         assert exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.ISOSpeedRatings] == 6400
         assert exif.get_ifd(ExifTags.IFD.GPSInfo)[ExifTags.GPS.GPSLatitudeRef] == "N"
         if "webp" not in source + output:
@@ -116,12 +119,15 @@ def test_formats_without_an_orientation_are_written_upright(orientation):
         )
 
 
-def test_png_text_is_kept():
+def test_png_text_and_gamma_are_kept():
     text = PngImagePlugin.PngInfo()
-    text.add_text("Author", "a lab")
+    text.add_text("Author", "© a lab")
+    text.add_itxt("Title", "細胞")
+    text.add(b"gAMA", struct.pack(">I", 100000))
     Image.fromarray(random((5, 8))).save("a.png", pnginfo=text)
     convert("a.png", "b.png")
-    assert Image.open("b.png").text == {"Author": "a lab"}
+    assert Image.open("b.png").text == {"Author": "© a lab", "Title": "細胞"}
+    assert Image.open("b.png").info["gamma"] == 1
 
 
 def test_cmyk_jpeg_becomes_a_cmyk_tiff():
@@ -209,6 +215,52 @@ def test_ome_tiff_with_two_series():
         for out, (axes, pixels) in zip(b.series, series.items(), strict=True):
             assert (out.kind, out.axes) == ("ome", axes)
             np.testing.assert_array_equal(out.asarray(), ~pixels)
+
+
+def test_one_position_of_several_and_an_incomplete_series():
+    def image(number, planes):
+        return (
+            f'<Image ID="Image:{number}"><Pixels ID="Pixels:{number}" DimensionOrder="XYCZT" '
+            f'Type="uint8" SizeX="7" SizeY="9" SizeC="2" SizeZ="{planes // 2}" SizeT="1">'
+            f'<TiffData IFD="0" PlaneCount="{planes}">'
+            f'<UUID FileName="{number}.tif">u{number}</UUID></TiffData></Pixels></Image>'
+        )
+
+    for name, planes in (("1.tif", 6), ("short.tif", 8)):
+        xml = f'<?xml version="1.0"?><OME UUID="u1">{image(0, 6)}{image(1, planes)}</OME>'
+        tifffile.imwrite(name, random((6, 9, 7)), description=xml, metadata=None)
+    assert convert("1.tif", "b.tif").channel_axis == 1
+    with tifffile.TiffFile("b.tif") as b:
+        assert ([s.axes for s in b.series], "FileName" in b.ome_metadata) == (["ZCYX"], False)
+    with pytest.raises(InputError, match=r"lacks some planes|pages are missing"):
+        convert("short.tif", "c.tif")
+
+
+def test_imagejs_lookup_table_on_16_bits():
+    table = np.outer([0, 257, 0], np.arange(256)).astype("u2")
+    tifffile.imwrite("a.tif", random((9, 7), "u2"), imagej=True, colormap=table)
+    convert("a.tif", "b.tif")
+    with tifffile.TiffFile("b.tif") as b:
+        np.testing.assert_array_equal(b.pages.first.colormap, table)
+
+
+def test_exif_against_the_standard_does_not_block_an_image():
+    exif = camera_exif()
+    exif[ExifTags.IFD.GPSInfo] = {ExifTags.GPS.GPSLatitudeRef: "N", ExifTags.GPS.GPSAltitude: 5}
+    altitude_as_text = exif.tobytes().replace(b"\0\x06\0\x05", b"\0\x06\0\x02")
+    assert altitude_as_text != exif.tobytes()
+    for name, blob in (("a", altitude_as_text), ("b", b"Exif\0\0not exif")):
+        Image.fromarray(random((8, 8))).save(f"{name}.jpg", exif=blob)
+        convert(f"{name}.jpg", f"{name}.tif")
+    assert Image.open("a.tif").getexif().get_ifd(ExifTags.IFD.GPSInfo) == {1: "N"}
+
+
+def test_linked_folders_are_searched_once():
+    files.write_pixels(Path("other/a.png"), random((8, 8)))
+    Path("in").mkdir()
+    Path("in/link").symlink_to("../other")
+    Path("other/loop").symlink_to("../in")
+    assert files.find_images(Path("in")) == [Path("in/link/a.png")]
 
 
 def test_pages_written_one_by_one_are_one_stack():

@@ -1,5 +1,3 @@
-import itertools
-
 import jax
 import numpy as np
 import pytest
@@ -40,7 +38,8 @@ def test_haar_matches_pywavelets():
     np.testing.assert_allclose(jax.jit(haar.idwt2)(approximation, details), x, atol=1e-6)
 
 
-@pytest.mark.parametrize(("method", "guided"), itertools.product(FUSIONS, (False, True)))
+@pytest.mark.parametrize("guided", [False, True])
+@pytest.mark.parametrize("method", FUSIONS)
 def test_ends_are_exact_and_the_way_between_is_continuous(method, guided):
     def at(weight):
         return np.asarray(

@@ -94,6 +94,21 @@ def test_nan_stays_and_does_not_spread(denoiser):
     assert psnr(out[good], GRAY[good]) > psnr(whole[good], GRAY[good]) - 0.3
 
 
+@pytest.mark.parametrize(("marker", "dtype"), [(-3.4e38, "f4"), (-9999, "f4"), (65535, "u2")])
+def test_no_data_values_are_kept_and_do_not_set_the_scale(denoiser, marker, dtype):
+    image = (noisy(GRAY) + 100).astype(dtype)
+    image[:12] = marker
+    out = denoiser(image)
+    np.testing.assert_array_equal(out[:12], image[:12])
+    assert psnr(out[12:], GRAY[12:] + 100) > psnr(image[12:], GRAY[12:] + 100) + 7
+
+
+def test_noise_is_found_between_scattered_nans(denoiser):
+    image = noisy(GRAY)
+    image[::6, ::6] = np.nan
+    assert denoiser.restore(image).sigma == pytest.approx(20, rel=0.15)
+
+
 def test_floats_are_never_clamped(denoiser):
     out = denoiser(noisy(np.linspace(-0.2, 1.2, 112) * np.ones((96, 1)), 0.1), data_range=1)
     assert out.min() < -0.05

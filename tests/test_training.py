@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -14,7 +13,7 @@ import pytest
 from helpers import ROOT, assert_refused, noisy, picture, to_8_bits
 
 import cfm_jax
-from cfm_jax import checkpoints
+from cfm_jax import calibration, checkpoints
 from cfm_jax.training import loop, recipes
 from data_pipelines import pool
 from data_pipelines.datasets import open_dataset
@@ -51,7 +50,7 @@ def test_the_fast_recipe_learns_and_its_run_loads(cfm, photos):
     shutil.copytree(photos, "data")
     Path("data/broken.png").write_text("no")
     write_pixels(Path("data/dot.png"), np.zeros((4, 4), "u1"))
-    arguments = ["train", "--preset", "tiny", "--data", "data", "--patch", 32, "--steps", 60]
+    arguments = ["train", "--preset", "tiny", "--data", "data", "--patch", 32, "--steps", 200]
     status, _, err = cfm(*arguments)
     assert status == 0
     assert all(words in err for words in ("broken.png", "dot.png", "2 skipped"))
@@ -154,9 +153,19 @@ def test_a_confidence_network_is_calibrated_on_its_denoiser(cfm, photos, untrain
         cfm("train", *arguments, "--denoiser", untrained, "--data", photos, "--out", "run")[0] == 0
     )
     image = to_8_bits(noisy(picture()))
-    assert cfm_jax.load(untrained, confidence="run").restore(image).error_bound.min() > 0
-    assert cfm_jax.load("small", confidence="run").network().bound_factor is None
-    assert json.loads(Path("run/metrics.json").read_text())[-1]["bound_factor"] > 0
+    result = cfm_jax.load(untrained, confidence="run").restore(image)
+    assert 1 < result.error_bound.mean() / abs(result.deep - picture()).mean() < 3
+    assert cfm_jax.load("small", confidence="run").network().calibration is None
+
+
+def test_calibration_covers_each_kind_and_level():
+    rng = np.random.default_rng(0)
+    levels, gray = rng.random(4000), rng.random(4000) < 0.4
+    ratios = rng.random((4000, 3, 3)) * np.where(gray, 2, 1 + (levels > 0.5))[:, None, None]
+    tables = calibration.fit(ratios, levels, gray)
+    cases = (0.1, True), (0.1, False), (0.9, False)
+    factors = [calibration.factor(tables, level, gray=gray) for level, gray in cases]
+    assert factors == pytest.approx([1.8, 0.9, 1.8], abs=0.03)
 
 
 def test_a_set_larger_than_memory_streams_in_parts(photos, monkeypatch):

@@ -16,10 +16,9 @@ from cfm_jax.cli.options import complain, printable, request_of
 from cfm_jax.inference import naming, tiling
 from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.inference.files import open_jobs, write_result
-from data_pipelines.errors import InputError
+from data_pipelines.errors import InputError, about
 from data_pipelines.files import FORMATS
 
-_MAPS = {"confidence_map": "-confidence", "error_bound": "-error-bound"}
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
 
@@ -27,7 +26,7 @@ def _maps(options: argparse.Namespace, output: Path) -> dict[str, Path]:
     """A map's file is named outright, or by its format alone to go beside each output."""
     return {
         name: Path(text) if "." in text else output.with_name(f"{output.name}{mark}.{text}")
-        for name, mark in _MAPS.items()
+        for name, mark in naming.MAP_MARKS.items()
         if (text := getattr(options, name))
     }
 
@@ -86,7 +85,7 @@ def run_batch(options: argparse.Namespace) -> int:
     first, out = options.inputs[0], Path(options.output) if options.output else None
     options.batch = len(options.inputs) > 1 or first.is_dir()
     options.named = out and not (options.batch or out.is_dir() or options.output[-1] in "/\\")
-    if options.batch and any("." in (getattr(options, name) or "") for name in _MAPS):
+    if options.batch and any("." in (getattr(options, name) or "") for name in naming.MAP_MARKS):
         raise InputError("with several inputs, name a map by its format alone: png or tif")
     if options.batch and out and out.suffix.lower() in FORMATS and not out.is_dir():
         raise InputError(f"{out}: several inputs need a folder for their results, not one file")
@@ -103,11 +102,10 @@ def run_batch(options: argparse.Namespace) -> int:
 
     def attempt(source: Path) -> dict[str, Any]:
         try:
-            return {
-                "input": str(source),
-                **_restore(denoiser, options, source, outputs[source], progress),
-            }
-        except (InputError, OSError) as error:
+            with about(source, "failed", Exception):  # Nothing in one file may end the batch.
+                record = _restore(denoiser, options, source, outputs[source], progress)
+            return {"input": str(source), **record}
+        except InputError as error:
             return {"input": str(source), "status": "failed", "error": str(error)}
 
     try:

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -111,8 +111,8 @@ class Denoiser:
         self, model: Source = "auto", *, confidence: Source | None = None, tuned: bool = True
     ) -> None:
         compute = models.Compute.tuned(jax.default_backend()) if tuned else models.Compute()
-        self._load: Callable[..., Network]
-        self._load = functools.cache(lambda source: Network(source, confidence, compute))
+        network = functools.partial(Network, confidence=confidence, compute=compute)
+        self._load: Any = functools.cache(network)
         self._model, self._loading = model, threading.Lock()
         if not is_auto(model):
             self._load(model)

@@ -18,7 +18,7 @@ from cfm_jax.models.confidence import BLOCK, block_error, confidence_of
 from cfm_jax.models.layers import within
 
 # The automatic weight leaves 1 only for at least this share of the predicted squared error.
-_LEAST_GAIN = 0.005
+_LEAST_GAIN = 0.04
 _MEAN_BLUR = 3.0  # In blocks.
 
 

@@ -8,6 +8,7 @@ from data_pipelines import files
 from data_pipelines.errors import InputError
 
 MARK = "-denoised"
+MAP_MARKS = {"confidence_map": "-confidence", "error_bound": "-error-bound"}
 
 
 def marked(path: Path, mark: str) -> Path:
@@ -22,7 +23,7 @@ def lossless(path: Path, cmyk: bool = False) -> Path:
 
 
 def _key(path: Path) -> str:
-    return str(path.resolve()).casefold()  # Many file systems ignore case.
+    return str(path.parent.resolve() / path.name).casefold()  # Many file systems ignore case.
 
 
 def batch(inputs: Sequence[Path], folder: Path | None) -> dict[Path, Path]:
@@ -45,13 +46,16 @@ def batch(inputs: Sequence[Path], folder: Path | None) -> dict[Path, Path]:
         if not found:
             raise InputError(f"{path}: holds no images")
         outputs |= {file: root / file.relative_to(path) for file in found}
-    sources = {source.resolve(): source for source in outputs}  # A file may be named twice.
+    # A file may be named twice, but a link to it is a file of its own.
+    sources = {source.parent.resolve() / source.name: source for source in outputs}
+    originals = {source.resolve() for source in outputs}
     owners: dict[str, Path] = {}
     for source in sources.values():
         output = lossless(outputs[source])
         if (other := owners.setdefault(_key(output), source)) != source:
             raise InputError(f"{other} and {source} would both be written to {output}")
-        if folder and output.resolve() in sources:
+        if folder and output.resolve() in originals:
             raise InputError(f"{output}: is an input; name another folder for the results")
     # On a second run, `*.png` also names the first run's results.
-    return {source: outputs[source] for source in sources.values() if _key(source) not in owners}
+    maps = re.compile(rf"({'|'.join(MAP_MARKS.values())})\.\w+$")
+    return {s: outputs[s] for s in sources.values() if maps.sub("", _key(s)) not in owners}

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -56,11 +57,10 @@ class Network:
         return Weights(self._rating)
 
     @property
-    def bound_factor(self) -> float | None:
+    def calibration(self) -> Mapping[str, Any] | None:
         """What makes the rater's bound hold 90% of the time; None if it rated other weights."""
-        calibration = self._rating.calibration
-        same = calibration.get("denoiser") == self.checkpoint.identity
-        return calibration["factor"] if same else None
+        tables = self._rating.calibration
+        return tables if tables.get("denoiser") == self.checkpoint.identity else None
 
     def tiles(self, size: tuple[int, ...]) -> list[tiling.Tile]:
         """Tiles that overlap by what this network sees, and that fit in about half a gigabyte."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfm_jax import fusion
+from cfm_jax import calibration, fusion
 from cfm_jax.inference import graph, tiling
 from cfm_jax.inference.network import Network
 from cfm_jax.inference.options import ENLARGERS, FILTERS, Options, is_auto
@@ -136,8 +136,8 @@ def restore_plane(
     biased = scale.clipped and scale.known and not network.checkpoint.blind
     guard = _CLIPPING_REACH * mean_level if biased else -np.inf
     foreign = given is not None and given.foreign
-    factor, model = (None, None) if foreign else (network.bound_factor, network.name)
-    heeded = factor is not None and network.checkpoint.heeds_level
+    tables, model = (None, None) if foreign else (network.calibration, network.name)
+    heeded = tables is not None and network.checkpoint.heeds_level
     deep, reliable = np.empty((2, channels, *size), np.float32)
     error, bound = np.empty((2, *(-(-n // BLOCK) for n in size)), np.float32)
 
@@ -163,7 +163,10 @@ def restore_plane(
 
     costs, fused, used = zip(*tiling.in_parallel(work, tiles), strict=True)
     best = 1.0 if noiseless else round(float(graph.best_weight(np.sum(costs, 0))), 2)
-    error_bound = None if factor is None else bound * np.float64(factor * scale.span)
+    error_bound = None
+    if tables:
+        factor = calibration.factor(tables, mean_level, gray=channels == 1)
+        error_bound = bound * np.float64(factor * scale.span)
     plane = Plane(source, scale, options, model, deep, reliable, error, error_bound, best)
     if np.float32(plane.weight) == float(used[0]):
         plane._fused = fused[0]

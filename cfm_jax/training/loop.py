@@ -111,7 +111,7 @@ class _Trainer:
         """Validates, and writes a checkpoint if this host has the `watcher`."""
         source = self.data.held_out, self.frozen
         # A confidence network is calibrated on these patches, and so needs more of them.
-        patches = _HELD_OUT_PATCHES * (8 if self.settings.model == "confidence" else 1)
+        patches = _HELD_OUT_PATCHES * (24 if self.settings.model == "confidence" else 1)
         reports = [
             jax.device_get(self._report(self.state.variables, source, number))
             for number in range(math.ceil(patches / self.settings.batch))

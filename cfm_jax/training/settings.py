@@ -87,4 +87,5 @@ class Settings:
 
     def _untrained(self) -> Checkpoint:
         config = self._config()
-        return Checkpoint(config, models.initialise(config, jax.random.key(self.seed)))
+        # Each shape of kernel compiles its own draw, and the default generator compiles slowly.
+        return Checkpoint(config, models.initialise(config, jax.random.key(self.seed, impl="rbg")))

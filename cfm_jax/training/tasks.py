@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from cfm_jax import checkpoints, models
+from cfm_jax import calibration, checkpoints, models
+from cfm_jax.calibration import COVERAGE
 from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.fusion import Filter
 from cfm_jax.models.confidence import block_error, confidence_of
@@ -19,7 +20,6 @@ from data_pipelines.draws import Draws
 from data_pipelines.noise import Sample
 from data_pipelines.pool import Pool
 
-COVERAGE = 0.9
 _ERROR_FLOOR = 0.1 / 255
 
 # A network with its variables bound.
@@ -171,15 +171,15 @@ class Rating:
         )
         maps = [(10 * x[..., None]).repeat(8, 1).repeat(8, 2) for x in (rating.error, error)]
         figures = {"error": error, "expected": rating.error, "bound": rating.bound}
+        figures |= {"level": jnp.std(sample.noisy - sample.clean, (1, 2, 3)), "gray": sample.gray}
         return figures, [sample.noisy, deep, *maps]
 
     def conclude(self, held_out: dict[str, np.ndarray]) -> tuple[dict[str, float], dict[str, Any]]:
-        """Split conformal calibration: scales the bound to cover 90% of the held-out blocks."""
-        error = held_out["error"]
-        factor = float(np.quantile(error / held_out["bound"], COVERAGE))
+        error, ratios = held_out["error"], held_out["error"] / held_out["bound"]
         miss = float(np.abs(confidence_of(error) - confidence_of(held_out["expected"])).mean())
-        calibration = {"denoiser": self.denoiser.identity, "factor": factor}
-        return {"confidence_error": miss, "bound_factor": factor}, calibration
+        figures = {"confidence_error": miss, "raw_coverage": float(np.mean(ratios <= 1))}
+        tables = calibration.fit(ratios, held_out["level"], held_out["gray"])
+        return figures, {"denoiser": self.denoiser.identity, **tables}
 
 
 def choose(settings: Settings, config: models.Config) -> Task:

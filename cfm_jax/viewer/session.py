@@ -25,6 +25,11 @@ from data_pipelines import files
 from data_pipelines.errors import InputError, about
 
 
+def _typed(path: Path) -> str:
+    """A path as a command's argument, which must not look like an option."""
+    return f"./{path}" if str(path).startswith("-") else str(path)
+
+
 class Entry(NamedTuple):
     """A file that the page may see. `typed` is what a command would call it."""
 
@@ -60,7 +65,7 @@ class Session:
             Entry(
                 file,
                 str(file.relative_to(path)) if file != path else file.name,
-                str(file.absolute()),
+                _typed(file),
             )
             for path in inputs or [cfm_jax.SAMPLE]
             for file in (files.find_images(path) if path.is_dir() else [path])
@@ -122,7 +127,7 @@ class Session:
 
     def add(self, path: Path, name: str) -> int:
         """Takes in an uploaded file if it can be read, and gives its number."""
-        entry = Entry(path, name, f"./{name}")
+        entry = Entry(path, name, _typed(Path(name)))
         first = self._first
         with (
             self._named(entry),
@@ -235,9 +240,9 @@ class Session:
         """The command that writes what `save` does, up to its weight."""
         request, options, usual = work.request, work.request.options, Options()
         words = ["cfm", "fuse" if request.deep else "denoise", self.entries[work.file].typed]
-        words += ["-o", f"./{output}" if output.startswith("-") else output]
+        words += ["-o", _typed(Path(output))]
         flags = {
-            "deep": request.deep and request.deep.absolute(),
+            "deep": request.deep,
             "model": None if request.deep or is_auto(work.model) else work.model,
             "confidence-model": None if request.deep else self._confidence.get(work.model),
             "sigma": self._sigma_file

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,13 +38,12 @@ FORMATS = {
 
 def find_images(folder: Path) -> list[Path]:
     """Every file below a folder that is named as an image, hidden ones apart."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in FORMATS
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not path.is_dir()
-    )
+    found: list[Path] = []
+    for root, folders, names in os.walk(folder, followlinks=True):
+        above = {path.resolve() for path in (Path(root), *Path(root).parents)}  # Links can loop.
+        folders[:] = [n for n in folders if n[0] != "." and Path(root, n).resolve() not in above]
+        found += (Path(root, n) for n in names if n[0] != "." and Path(n).suffix.lower() in FORMATS)
+    return sorted(found)
 
 
 def _format_of(path: Path) -> str:

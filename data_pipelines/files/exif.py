@@ -1,5 +1,6 @@
 """EXIF in and out of TIFF files, where it lives in directories that tifffile does not write."""
 
+import contextlib
 import struct
 from pathlib import Path
 from typing import Any
@@ -8,42 +9,66 @@ import tifffile
 from PIL import ExifTags, Image, TiffImagePlugin
 
 _DIRECTORIES = (ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo)
+_CAPTION = 270
 _TEXTS = (271, 272, 306, 315, 33432)  # Make, Model, DateTime, Artist and Copyright.
 
 
+def _as_stored(value: Any) -> Any:
+    """Pillow reads text as Latin-1, but would write it as ASCII."""
+    return (
+        value.encode("latin-1", "replace")
+        if isinstance(value, str) and not value.isascii()
+        else value
+    )
+
+
 def _directories(exif: Image.Exif) -> dict[int, dict[int, Any]]:
-    """Without the pointer to the interoperability directory, which would dangle."""
-    return {
-        int(code): {k: v for k, v in exif.get_ifd(code).items() if k != ExifTags.IFD.Interop}
-        for code in _DIRECTORIES
-        if code in exif
-    }
+    """Without tags of a type that the standard forbids, or a pointer that would dangle."""
+    directories: dict[int, dict[int, Any]] = {}
+    for code in filter(exif.__contains__, _DIRECTORIES):
+        for tag, value in exif.get_ifd(code).items():
+            with contextlib.suppress(struct.error, TypeError, ValueError, AttributeError):
+                trial = TiffImagePlugin.ImageFileDirectory_v2(group=code)
+                trial[tag] = _as_stored(value)
+                if trial.tobytes() and tag != ExifTags.IFD.Interop:
+                    directories.setdefault(int(code), {})[tag] = _as_stored(value)
+    return directories
 
 
 def _parse(blob: bytes | None) -> Image.Exif:
     exif = Image.Exif()
-    exif.load(blob or b"")
+    try:
+        exif.load(blob or b"")
+    except (SyntaxError, struct.error):  # Not EXIF at all.
+        return Image.Exif()
     return exif
 
 
 def extract(path: Path, tiff: tifffile.TiffFile) -> bytes | None:
     """The first page's EXIF, as other formats store it."""
     page, stored, kept = tiff.pages.first, Image.Exif(), Image.Exif()
-    if not any(code in page.tags for code in (*_DIRECTORIES, *_TEXTS)):
+    describes_layout = page.is_ome or page.is_imagej or page.is_shaped
+    texts = [
+        code for code in (*_TEXTS, *([] if describes_layout else [_CAPTION])) if code in page.tags
+    ]
+    if not texts and not any(code in page.tags for code in _DIRECTORIES):
         return None
     stored.endian, stored.bigtiff = tiff.byteorder, tiff.is_bigtiff
     with path.open("rb") as file:
         stored.load_from_fp(file, page.offset)
-        kept.update({code: stored[code] for code in _TEXTS if code in stored})
+        kept.update({code: _as_stored(stored[code]) for code in texts if code in stored})
         kept.update(_directories(stored))
     return kept.tobytes()
 
 
 def text_tags(blob: bytes | None) -> list[tuple[Any, ...]]:
-    """The camera, date and credits, as tifffile's extra tags."""
+    """The caption, camera, date and credits, as tifffile's extra tags."""
     exif = _parse(blob)
+    texts = {code: exif.get(code) for code in (_CAPTION, *_TEXTS)}
     return [
-        (c, "s", 0, str(exif[c]).encode("latin-1", "replace"), True) for c in _TEXTS if c in exif
+        (code, "s", 0, _as_stored(text), True)
+        for code, text in texts.items()
+        if isinstance(text, str)
     ]
 
 

@@ -10,6 +10,7 @@ import pyvips
 from PIL import BmpImagePlugin
 
 from data_pipelines.errors import InputError
+from data_pipelines.files import png_chunks
 from data_pipelines.files.picture import Metadata, Picture
 from data_pipelines.stack import Stack, check_size, from_pillow
 
@@ -38,7 +39,7 @@ def read(path: Path) -> Picture:
     kind = image.get("vips-loader").partition("load")[0].replace("uhdr", "jpeg")
     if kind not in _SAVING:
         raise InputError(f"holds {kind.upper()} data, not what its name says")
-    if image.get_n_pages() > 1 or (kind == "png" and b"acTL" in data[: data.find(b"IDAT")]):
+    if image.get_n_pages() > 1 or (kind == "png" and png_chunks.is_animated(data)):
         raise InputError("is an animation; save its frames as a TIFF stack")
     cmyk = image.interpretation == "cmyk"
     metadata = Metadata(
@@ -46,7 +47,7 @@ def read(path: Path) -> Picture:
         resolution=(image.xres * _MM_AN_INCH, image.yres * _MM_AN_INCH),
         orientation=image.get("orientation") if "orientation" in fields else 1,
         cmyk=cmyk,
-        text={field: image.get(field) for field in fields if field.startswith("png-comment-")},
+        chunks=png_chunks.extract(data) if kind == "png" else b"",
     )
     shape = image.height, image.width, image.bands
     dtype = np.dtype(np.uint16 if image.format == "ushort" else np.uint8)
@@ -98,11 +99,12 @@ def write(path: Path, kind: str, frame: np.ndarray, stack: Stack, metadata: Meta
     space = "cmyk" if metadata.cmyk else spaces[frame.shape[-1] > 2]
     image = pyvips.Image.new_from_array(frame, interpretation=space).copy()
     for name, field in _BLOBS.items():
-        if blob := getattr(metadata, name):
+        if (blob := getattr(metadata, name)) and (kind, name) != ("png", "xmp"):
             image.set_type(pyvips.GValue.blob_type, field, blob)
-    for field, text in metadata.text.items():
-        image.set_type(pyvips.GValue.refstr_type, field, text)
     image.set_type(pyvips.GValue.gint_type, "orientation", metadata.orientation)
     across, down = dots or (72, 72)
     image = image.copy(xres=across / _MM_AN_INCH, yres=down / _MM_AN_INCH)
-    path.write_bytes(image.write_to_buffer(f".{kind}", **_SAVING[kind]))
+    data = image.write_to_buffer(f".{kind}", **_SAVING[kind])
+    path.write_bytes(
+        png_chunks.insert(data, metadata.chunks, metadata.xmp) if kind == "png" else data
+    )

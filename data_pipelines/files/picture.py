@@ -19,7 +19,7 @@ class Metadata:
     Attributes:
         resolution: Pixels per inch, across and down.
         orientation: EXIF's code, from 1 to 8. Pixels always stay in their stored order.
-        text: A PNG's text chunks, by libvips's names for them.
+        chunks: A PNG's colour and text chunks, as it stores them.
     """
 
     icc: bytes | None = None
@@ -29,7 +29,7 @@ class Metadata:
     resolution: tuple[float, float] | None = None
     orientation: int = 1
     cmyk: bool = False
-    text: dict[str, str] = dataclasses.field(default_factory=dict)
+    chunks: bytes = b""
 
     def upright(self, frame: np.ndarray) -> np.ndarray:
         """A frame as it is meant to be seen, for formats that cannot store an orientation."""

@@ -15,11 +15,14 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from data_pipelines.errors import InputError
-from data_pipelines.files import exif, tiff_writing
+from data_pipelines.files import exif, ome, tiff_writing
 from data_pipelines.files.picture import Metadata, Picture
 from data_pipelines.stack import Stack
 
 _DAMAGE = re.compile(r"corrupt|invalid page offset|invalid offset to first page|failed to read")
+_INCOMPLETE = (
+    "lacks some planes: it stopped early, or they are in other files; export it as one file"
+)
 _UNITS_AN_INCH = {2: 1.0, 3: 2.54}
 
 
@@ -64,7 +67,7 @@ def _stack(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Stack:
     if depth > 1:
         raise InputError("is a tiled volume; save it with a page for each plane")
     if any(frame is None for frame in series):
-        raise InputError("some of its planes are in other files; export the series as one file")
+        raise InputError(_INCOMPLETE)
     palette = _is_palette(page)
     dtype = np.dtype(np.uint8 if palette else page.dtype)
 
@@ -128,6 +131,11 @@ def read(path: Path) -> Iterator[Picture]:
 
         with _refusing_damage():
             tiff = open_tiff()
+            if tiff.is_ome:
+                xml, images = ome.own_images(tiff.pages.first.description)
+                tiff = open_tiff(omexml=xml)
+                if [s.kind for s in tiff.series] != ["ome"] * images:
+                    raise InputError(_INCOMPLETE)
             # A stack that was written a page at a time must still be scaled as one.
             if len(tiff.series) > 1 and all(
                 s.kind == "shaped" and len(s) == 1 for s in tiff.series

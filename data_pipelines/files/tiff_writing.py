@@ -1,16 +1,16 @@
 """Writes TIFF files a frame at a time: new ones, and ones in the layout of an open file."""
 
 import math
+import struct
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
-from xml.dom import minidom
 
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from data_pipelines.files import exif
+from data_pipelines.files import exif, ome
 from data_pipelines.files.picture import Frames, Metadata
 from data_pipelines.stack import Stack
 
@@ -18,7 +18,8 @@ _LOSSLESS = {"NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZM
 # Besides text: orientation, XMP, IPTC, Photoshop's resources, GeoTIFF's, and ImageJ's. Other tags
 # may point into the old file.
 _CARRIED = {274, 700, 33723, 34377, 33550, 33922, 34264, 34735, 34736, 50838, 50839}
-_DESCRIPTION, _SOFTWARE = 270, 305
+_DESCRIPTION, _SOFTWARE, _COLORMAP = 270, 305, 320
+_PHOTOSHOP = b"Photoshop 3.0\0"
 _CLASSIC_BYTES = 2**31  # Half of what classic TIFF holds, since compression can expand noise.
 
 
@@ -53,6 +54,8 @@ def write(path: Path, stacks: Sequence[Stack], frames: Frames, metadata: Metadat
     """Writes a series for each stack, from another format or from no file."""
     tags = [(274, "H", 1, metadata.orientation, False), *exif.text_tags(metadata.exif)]
     tags += [(700, "B", len(metadata.xmp), metadata.xmp, True)] if metadata.xmp else []
+    if resources := (metadata.iptc or b"").partition(_PHOTOSHOP)[2]:  # A JPEG keeps IPTC in these.
+        tags.append((34377, "B", len(resources), resources, True))
     with tifffile.TiffWriter(path, bigtiff=_is_large(stacks), ome=False) as writer:
         for stack, new in zip(stacks, frames, strict=True):
             kind, used = ("separated", 4) if metadata.cmyk else ("minisblack", 1)
@@ -66,39 +69,28 @@ def write(path: Path, stacks: Sequence[Stack], frames: Frames, metadata: Metadat
                 extrasamples=[2 * (i in stack.alpha) for i in range(used, stack.shape[-1])] or None,
                 iccprofile=metadata.icc,
                 resolution=metadata.resolution,
+                metadata={} if len(stack.shape) > 3 else None,
                 extratags=tags + exif.placeholders(metadata.exif),
             )
     exif.attach(path, metadata.exif)
 
 
-def _self_contained(ome: str, stacks: Sequence[Stack]) -> str:
-    """OME-XML whose planes are this file's pages in order, and no longer the old file's."""
-    document, first = minidom.parseString(ome), 0
-    images = [
-        p
-        for p in document.getElementsByTagNameNS("*", "Pixels")
-        if p.getElementsByTagNameNS("*", "TiffData")
-    ]
-    for pixels, stack in zip(images, stacks, strict=True):
-        old = pixels.getElementsByTagNameNS("*", "TiffData")
-        new = document.createElementNS(old[0].namespaceURI, old[0].tagName)
-        new.setAttribute("IFD", str(first))
-        new.setAttribute("PlaneCount", str(len(stack)))
-        pixels.insertBefore(new, old[0])
-        for element in old:
-            pixels.removeChild(element)
-        first += len(stack)
-    return document.toxml("UTF-8").decode()
-
-
 def _description(series: tifffile.TiffPageSeries, stacks: Sequence[Stack]) -> bytes | None:
     page = series.keyframe
     if series.kind == "ome":
-        first = page.parent.pages.first.description
-        return _self_contained(first, stacks).encode() if series is page.parent.series[0] else None
+        xml = ome.in_page_order(page.parent.pages.first.description, list(map(len, stacks)))
+        return xml.encode() if series is page.parent.series[0] else None
     if series.kind != "shaped" and page.shaped_description:
         return None
     return page.tags[_DESCRIPTION].astuple()[3] if _DESCRIPTION in page.tags else None
+
+
+def _number_lookup_table(path: Path) -> None:
+    """ImageJ tints gray pages by a ColorMap, which tifffile writes only under another number."""
+    with tifffile.TiffFile(path) as tiff, path.open("rb+") as file:
+        if tag := tiff.pages.first.tags.get(_COLORMAP - 1):
+            file.seek(tag.offset)
+            file.write(struct.pack(f"{tiff.byteorder}H", _COLORMAP))
 
 
 def rewrite(
@@ -124,6 +116,10 @@ def rewrite(
                 if tag.code in _CARRIED
                 or (tag.dtype == 2 and tag.code not in (_DESCRIPTION, _SOFTWARE))
             ]
+            tags += [tag.astuple() for tag in page.tags.getall(_DESCRIPTION, [])[1:]]
+            indexed = page.photometric == PHOTOMETRIC.PALETTE
+            if _COLORMAP in page.tags and not indexed and old is series[0]:
+                tags.append((_COLORMAP - 1, *page.tags[_COLORMAP].astuple()[1:]))
             has_resolution = "XResolution" in page.tags and all(page.resolution)
             _write_series(
                 writer,
@@ -132,7 +128,7 @@ def rewrite(
                 photometric="rgb" if stack.colour else page.photometric,
                 planarconfig=page.planarconfig,
                 extrasamples=None if expanded else page.extrasamples or None,
-                colormap=None if expanded else page.colormap,
+                colormap=page.colormap if indexed and not expanded else None,
                 compression=page.compression if lossless else COMPRESSION.ADOBE_DEFLATE,
                 predictor=lossless and page.predictor > 1,
                 iccprofile=page.iccprofile,
@@ -146,4 +142,5 @@ def rewrite(
                 extratags=tags + exif.placeholders(metadata.exif if old is series[0] else None),
                 truncate=headless,
             )
+    _number_lookup_table(path)
     exif.attach(path, metadata.exif)

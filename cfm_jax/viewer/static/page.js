@@ -99,7 +99,7 @@ const curve = latest(async () => {
   ["psnr-curve", "ssim-curve"].forEach((id, metric) => {
     const values = scores.map((pair) => pair[metric]);
     const [low, high] = [Math.min(...values), Math.max(...values)];
-    const points = values.map((value, i) => `${100 * CURVE[i]},${(36 * (high - value)) / (high - low || 1)}`);
+    const points = values.map((value, i) => `${100 * CURVE[i]},${(26 * (high - value)) / (high - low || 1)}`);
     $(id).setAttribute("points", points.join(" "));
   });
 }, complain);

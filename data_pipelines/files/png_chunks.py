@@ -1,0 +1,39 @@
+"""The chunks of a PNG that libvips drops or garbles: its colour space, and its text."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+
+_CARRIED = {b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI", b"tEXt", b"zTXt", b"iTXt"}
+_XMP = b"XML:com.adobe.xmp\0"
+_SIGNATURE_BYTES, _HEADER_END = 8, 33
+
+
+def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    start = _SIGNATURE_BYTES
+    while start + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, start)
+        yield kind, memoryview(data)[start : start + length + 12]
+        start += length + 12
+
+
+def is_animated(data: bytes) -> bool:
+    """Whether this is an APNG, of which libvips would read the first frame alone."""
+    return any(kind == b"acTL" for kind, _ in _chunks(data))
+
+
+def extract(data: bytes) -> bytes:
+    """Those chunks as they are stored, but for XMP, which other formats share."""
+    return b"".join(
+        chunk
+        for kind, chunk in _chunks(data)
+        if kind in _CARRIED and chunk[8:][: len(_XMP)] != _XMP
+    )
+
+
+def insert(data: bytes, chunks: bytes, xmp: bytes | None) -> bytes:
+    """A PNG with `chunks` and `xmp` after its header."""
+    if xmp:
+        body = b"iTXt" + _XMP + bytes(4) + xmp
+        chunks += struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+    return data[:_HEADER_END] + chunks + data[_HEADER_END:]
