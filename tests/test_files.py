@@ -53,7 +53,7 @@ def camera_exif(orientation=6):
 @pytest.mark.parametrize("samples", [(), (2,), (3,), (4,)])
 def test_png(dtype, samples):
     pixels, name = random((9, 7, *samples), dtype), "an é [1].PNG"
-    imagecodecs.imwrite(name, pixels, codec="png")
+    Path(name).write_bytes(imagecodecs.png_encode(pixels))
     stack = convert(name, f"out {name}")
     assert stack.alpha == {(2,): (1,), (4,): (3,)}.get(samples, ())
     out = imagecodecs.png_decode(Path(f"out {name}").read_bytes())
