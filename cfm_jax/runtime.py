@@ -1,11 +1,16 @@
 """Settings of the whole process. Importing this module does not import JAX."""
 
 import atexit
+import contextlib
 import ctypes
 import gc
 import platform
+from collections.abc import Iterator
 
 from data_pipelines.cache import cache_folder
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h.
+_keeping = False
 
 
 def use_compilation_cache() -> None:
@@ -29,7 +34,19 @@ def keep_freed_memory() -> None:
     Faulting it in again takes up to a third of a training step. This must run before threads
     start, and it affects the whole process, so only the command line calls it.
     """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
+    global _keeping
+    _keeping = platform.libc_ver()[0] == "glibc"
+    if _keeping:
+        for option, value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+@contextlib.contextmanager
+def returning_large_blocks() -> Iterator[None]:
+    """Suspends `keep_freed_memory`, under which large tiles fragment the heap by a gigabyte."""
+    with contextlib.ExitStack() as stack:
+        if _keeping:
+            stack.callback(keep_freed_memory)
+            for option, value in ((_MMAP_MAX, 2**16), (_MMAP_THRESHOLD, 2**25)):
+                ctypes.CDLL(None).mallopt(option, value)
+        yield

@@ -77,6 +77,10 @@ def _describe(record: dict[str, Any]) -> str:
         + ("" if c["calibrated"] else ", confidence not calibrated for this network")
         for c in record["channels"]
     ]
+    if "error_bound" in record:
+        lines.append(
+            "the bound is calibrated on simulated noise, and holds less often on real noise"
+        )
     return f"{head}: {'; '.join(lines)}"
 
 

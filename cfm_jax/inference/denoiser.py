@@ -115,7 +115,7 @@ class Denoiser:
         self._load: Any = functools.cache(network)
         self._model, self._loading = model, threading.Lock()
         if not is_auto(model):
-            self._load(model)
+            self.network()
 
     def network(self, known: bool = True) -> Network:
         """The network for noise whose level is known, or for any other noise."""

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from cfm_jax import runtime
 from cfm_jax.inference.denoiser import Denoiser
-from cfm_jax.inference.job import LARGE_FRAME, Frame, Job, Memo
+from cfm_jax.inference.job import Frame, Job, Memo
 from cfm_jax.inference.options import Options
 from cfm_jax.inference.overlay import overlay
+from cfm_jax.inference.tiling import LARGE_IMAGE
 from cfm_jax.models.confidence import BLOCK
 from data_pipelines import files
 from data_pipelines.errors import InputError, about
@@ -119,7 +121,11 @@ def write_result(
                 maps[path][number].append(draw(frame))
             yield frame.fuse()
 
-    with _ONE_LARGE_FILE if total > LARGE_FRAME else contextlib.nullcontext():
+    with contextlib.ExitStack() as held:
+        if total > LARGE_IMAGE:
+            held.enter_context(_ONE_LARGE_FILE)
+        if any(job.pixels > LARGE_IMAGE * len(job.stack) for job in jobs):
+            held.enter_context(runtime.returning_large_blocks())
         files.write_picture(
             output, picture, list(map(frames, range(len(jobs)))), overwrite=overwrite
         )

@@ -16,8 +16,6 @@ from data_pipelines.errors import InputError
 from data_pipelines.stack import Stack
 
 _FRAMES_SAMPLED = 12
-# Frames larger than this are worked one at a time, their tiles keeping the devices busy.
-LARGE_FRAME = 4_000_000
 
 
 class Memo(Protocol):
@@ -150,7 +148,7 @@ class Job:
 
     def frames(self, progress: Progress) -> Iterator[Frame]:
         """Every frame in order, with only a few in memory."""
-        mapper = map if self.pixels / len(self.stack) > LARGE_FRAME else tiling.in_parallel
+        mapper = map if self.pixels / len(self.stack) > tiling.LARGE_IMAGE else tiling.in_parallel
         return mapper(lambda index: self.frame(index, progress), range(len(self.stack)))
 
     def summary(self) -> list[dict[str, object]]:

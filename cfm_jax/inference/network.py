@@ -1,6 +1,7 @@
 """A checkpoint that is ready to run."""
 
 import functools
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -73,6 +74,8 @@ class Network:
             features = config.width / config.multiple**2
         grid = max(tiling.GRID, config.multiple)
         most = max(512**2, _FEATURES_A_TILE / features, (4 * halo) ** 2)
+        if math.prod(size) > tiling.LARGE_IMAGE:  # The image itself then needs the memory.
+            most = min(most, max(768**2, (4 * halo) ** 2))
         return tiling.plan(size, halo, most, grid)
 
     def told(self, level: np.ndarray, tile: tiling.Tile) -> np.ndarray:

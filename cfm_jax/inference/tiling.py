@@ -17,6 +17,8 @@ SHAPES = ((128, 128), (256, 256), (384, 512), (512, 384), (512, 512), (768, 768)
 # XLA's CPU operations leave cores idle and a GPU waits for copies. A second call fills the gaps.
 _CALLS_A_DEVICE = 2
 GRID = 32
+# Images with more pixels are worked one at a time, their tiles keeping the devices busy.
+LARGE_IMAGE = 4_000_000
 _CALL_COST = 64**2  # In pixels.
 
 Item = TypeVar("Item")

@@ -116,7 +116,7 @@ def rewrite(
                 if tag.code in _CARRIED
                 or (tag.dtype == 2 and tag.code not in (_DESCRIPTION, _SOFTWARE))
             ]
-            tags += [tag.astuple() for tag in page.tags.getall(_DESCRIPTION, [])[1:]]
+            tags += [tag.astuple() for tag in (page.tags.getall(_DESCRIPTION) or [])[1:]]
             indexed = page.photometric == PHOTOMETRIC.PALETTE
             if _COLORMAP in page.tags and not indexed and old is series[0]:
                 tags.append((_COLORMAP - 1, *page.tags[_COLORMAP].astuple()[1:]))

@@ -80,7 +80,7 @@ const probe = latest(async () => {
     `x ${asked.x}, y ${asked.y}`,
     `${noisy.map(short).join(" ")} → ${fused.map(short).join(" ")}`,
     `confidence ${confidence.toFixed(3)}`,
-    bound === null ? "no error bound" : `network's error under ${short(Number(bound.toPrecision(3)))} (90%)`,
+    bound === null ? "no error bound" : `network's error under ${short(Number(bound.toPrecision(3)))} (90% on simulated noise)`,
   ].join("  ·  ");
 }, () => {});
 
