@@ -58,8 +58,8 @@ def _plot(rows: list[Row], path: Path) -> None:
     for row in (row for row in rows if row["psnr"]):
         point = row["seconds"], row["psnr"]
         axes.plot(*point, "o", color="C2" if row["denoiser"].startswith("ours") else "gray")
-        below = "pipeline" in row["denoiser"] or "FFDNet" in row["denoiser"]
-        axes.annotate(row["denoiser"], point, (6, -10 if below else 4), textcoords="offset points")
+        rise = -3 if "pipeline" in row["denoiser"] else -14 if "FFDNet" in row["denoiser"] else 6
+        axes.annotate(row["denoiser"], point, (6, rise), textcoords="offset points", fontsize=8)
     axes.set(xscale="log", xlabel="seconds for 512x512 colour", ylabel="PSNR, Kodak24 at sigma 50")
     axes.margins(0.25, 0.1)
     figure.savefig(path, dpi=100)

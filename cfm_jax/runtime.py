@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import gc
 import platform
+import sys
 from collections.abc import Iterator
 
 from data_pipelines.cache import cache_folder
@@ -20,6 +21,16 @@ def use_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def ignore_abandoned_reads() -> None:
+    """When a checkpoint is damaged, Orbax's other reads end later, each with a traceback."""
+
+    def report(failure: "sys.UnraisableHookArgs") -> None:
+        if str(failure.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(failure)
+
+    sys.unraisablehook = report
 
 
 def collect_garbage_rarely() -> None:

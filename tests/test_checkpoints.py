@@ -1,10 +1,12 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, assert_refused
 
 import cfm_jax
 from cfm_jax import checkpoints
@@ -55,6 +57,14 @@ def test_truncated_arrays_are_refused(copy):
     largest.write_bytes(largest.read_bytes()[:100])
     with pytest.raises(cfm_jax.InputError, match="damaged"):
         cfm_jax.load(copy)
+
+
+def test_damage_is_one_line_on_the_command_line(tmp_path):
+    folder = shutil.copytree(checkpoints.locate("small"), tmp_path / "small")
+    max(folder.rglob("*"), key=lambda path: path.stat().st_size).write_bytes(b"cut")
+    command = [sys.executable, "-m", "cfm_jax", "denoise", "a.png", "--model", folder]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert_refused((done.returncode, done.stdout, done.stderr), "damaged")
 
 
 @pytest.mark.parametrize(

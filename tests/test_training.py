@@ -76,8 +76,8 @@ def test_the_paper_recipe_goes_through_both_phases(cfm, photos):
         "--rate",
         0.01,
     ]
-    status, _, err = cfm("train", *arguments, "--data", photos, "--steps", 85, "--out", "run")
-    assert (status, "step 75: folding BatchNorm" in err) == (0, True)
+    status, _, err = cfm("train", *arguments, "--data", photos, "--steps", 850, "--out", "run")
+    assert (status, "step 750: folding BatchNorm" in err) == (0, True)
     trained = checkpoints.restore("run")
     assert not trained.config.batch_norm
     assert trained.provenance["validation"]["psnr"] > 12

@@ -28,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
     runtime.keep_freed_memory()
     runtime.collect_garbage_rarely()
+    runtime.ignore_abandoned_reads()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.
     try:
         return options.run(options)
