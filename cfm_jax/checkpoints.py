@@ -43,6 +43,12 @@ class Checkpoint:
     provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     calibration: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    def as_denoiser(self, name: str) -> "Checkpoint":
+        """This checkpoint, which the user calls `name`, if it is able to denoise."""
+        if isinstance(self.config, models.ConfidenceConfig):
+            raise InputError(f"{name}: is a confidence network, not a denoiser")
+        return self
+
     @property
     def heeds_level(self) -> bool:
         """Whether this denoiser's result depends on the level that the user states."""
@@ -179,11 +185,3 @@ def restore(source: str | os.PathLike[str]) -> Checkpoint:
     if folder.parent != SHIPPED:  # Tracing takes a while, and these have passed their checksum.
         _check_shapes(folder, config, variables)
     return Checkpoint(config, _cast(variables, "float32"), **notes)
-
-
-def restore_denoiser(source: str | os.PathLike[str]) -> Checkpoint:
-    """`restore`, for a checkpoint that must be able to denoise."""
-    checkpoint = restore(source)
-    if isinstance(checkpoint.config, models.ConfidenceConfig):
-        raise InputError(f"{source}: is a confidence network, not a denoiser")
-    return checkpoint

@@ -127,9 +127,9 @@ class Job:
             )
             if self._memo and not self._foreign:
                 self._memo.put((index, i), Given(plane.deep, foreign=False))
-            planes.append(
-                plane if shared is None else dataclasses.replace(plane, auto_weight=shared)
-            )
+            if shared is not None:
+                plane.auto_weight = shared
+            planes.append(plane)
         return Frame(source, channel.parts, planes)
 
     def frame(self, index: int, progress: Progress) -> Frame:

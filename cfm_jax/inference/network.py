@@ -37,9 +37,7 @@ class Network:
 
     def __init__(self, source: Source, confidence: Source | None, compute: models.Compute) -> None:
         self.name = "checkpoint" if isinstance(source, Checkpoint) else os.fspath(source)
-        self.checkpoint, self.compute = _restored(source), compute
-        if isinstance(self.checkpoint.config, models.ConfidenceConfig):
-            raise InputError(f"{self.name}: is a confidence network, not a denoiser")
+        self.checkpoint, self.compute = _restored(source).as_denoiser(self.name), compute
         self.weights = Weights(self.checkpoint)
         self._confidence = confidence
 

@@ -186,4 +186,5 @@ def choose(settings: Settings, config: models.Config) -> Task:
     """The task of `settings.model`."""
     if settings.model != "confidence":
         return Denoising(settings, config.channels)
-    return Rating(settings, checkpoints.restore_denoiser(settings.denoiser), config.channels)
+    denoiser = checkpoints.restore(settings.denoiser).as_denoiser(settings.denoiser)
+    return Rating(settings, denoiser, config.channels)
