@@ -109,11 +109,16 @@ def from_array(
     return dataclasses.replace(stack, alpha=alpha).with_colour(colour), assemble
 
 
+def is_gray_palette(palette: Any) -> bool:
+    """Whether every entry of a palette, given as red, green and blue in turn, is a gray."""
+    return not np.ptp(np.reshape(palette, (-1, 3)), axis=1).any()
+
+
 def from_pillow(image: Image.Image) -> tuple[Stack, Assemble]:
     """Palettes, and other modes whose numbers are not intensities, become gray or RGB."""
     if image.mode in ("1", "P", "PA", "YCbCr", "LAB", "HSV"):
-        plain = "L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB"
-        image = image.convert(plain)
+        gray = image.mode == "1" or (image.mode[0] == "P" and is_gray_palette(image.getpalette()))
+        image = image.convert(("L" if gray else "RGB") + "A" * image.has_transparency_data)
     frame, bands = np.atleast_3d(np.asarray(image)), image.getbands()
     alpha = tuple(i for i, band in enumerate(bands) if band in "AaX")
 

@@ -341,3 +341,20 @@ def test_nothing_is_unpickled():
     np.save("a.npy", np.array([[{}]]), allow_pickle=True)
     with pytest.raises(InputError, match="objects"):
         convert("a.npy", "b.npy")
+
+
+@pytest.mark.parametrize("suffix", ["bmp", "png", "tif"])
+def test_a_palette_of_grays_is_gray(suffix):
+    indices, grays = random((9, 7)), RNG.permutation(256).astype("u1")
+    image = Image.fromarray(indices)
+    image.putpalette(grays.repeat(3).tobytes())
+    image.save(f"a.{suffix}")
+    np.testing.assert_array_equal(files.read_pixels(Path(f"a.{suffix}"))[..., 0], grays[indices])
+    convert(f"a.{suffix}", f"b.{suffix}")
+    np.testing.assert_array_equal(Image.open(f"b.{suffix}").convert("L"), ~grays[indices])
+    assert files.read_pixels(Path(f"b.{suffix}")).shape == (9, 7, 1)
+
+
+def test_an_mri_stack_with_a_palette_is_gray(data_dir):
+    stack = convert(data_dir / "formats/mri.tif", "b.tif")
+    assert (stack.shape, tifffile.imread("b.tif").shape) == ((27, 128, 128, 1), (27, 128, 128))

@@ -49,6 +49,9 @@ def read(path: Path) -> Picture:
         cmyk=cmyk,
         chunks=png_chunks.extract(data) if kind == "png" else b"",
     )
+    # A palette's ICC profile is an RGB one, which a gray file could not keep.
+    if kind == "png" and not metadata.icc and png_chunks.has_gray_palette(data):
+        image = image[2:].copy(interpretation="b-w")
     shape = image.height, image.width, image.bands
     dtype = np.dtype(np.uint16 if image.format == "ushort" else np.uint8)
     decode = functools.cache(lambda _: image.numpy().reshape(shape))

@@ -4,9 +4,12 @@ import struct
 import zlib
 from collections.abc import Iterator
 
+from data_pipelines.stack import is_gray_palette
+
 _CARRIED = {b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI", b"tEXt", b"zTXt", b"iTXt"}
 _XMP = b"XML:com.adobe.xmp\0"
 _SIGNATURE_BYTES, _HEADER_END = 8, 33
+_COLOUR_TYPE, _INDEXED = 25, 3  # Where the header has the colour type, and its value for a palette.
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
@@ -20,6 +23,12 @@ def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:
 def is_animated(data: bytes) -> bool:
     """Whether this is an APNG, of which libvips would read the first frame alone."""
     return any(kind == b"acTL" for kind, _ in _chunks(data))
+
+
+def has_gray_palette(data: bytes) -> bool:
+    """Whether pixels are indices into a palette of grays, which libvips expands to RGB."""
+    palettes = (chunk[8:-4] for kind, chunk in _chunks(data) if kind == b"PLTE")
+    return data[_COLOUR_TYPE] == _INDEXED and is_gray_palette(next(palettes))
 
 
 def extract(data: bytes) -> bytes:

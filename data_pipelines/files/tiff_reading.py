@@ -46,13 +46,6 @@ def _refusing_damage() -> Iterator[None]:
         raise InputError("is truncated or damaged: some of its pages are missing")
 
 
-def _is_palette(page: tifffile.TiffPage) -> bool:
-    """A microscope's lookup table only tints intensities, while a palette's order means nothing."""
-    if page.photometric != PHOTOMETRIC.PALETTE or page.parent.is_imagej or page.parent.is_ome:
-        return False
-    return bool((np.diff(np.asarray(page.colormap, int)) < 0).any())
-
-
 def _stack(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Stack:
     page: Any = series.keyframe
     file, lock = tiff.filehandle, tiff.filehandle.lock
@@ -68,8 +61,7 @@ def _stack(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Stack:
         raise InputError("is a tiled volume; save it with a page for each plane")
     if any(frame is None for frame in series):
         raise InputError(_INCOMPLETE)
-    palette = _is_palette(page)
-    dtype = np.dtype(np.uint8 if palette else page.dtype)
+    palette = tiff_writing.palette_of(page)
 
     def read(index: int) -> np.ndarray:
         if series.dataoffset is not None:  # A large ImageJ stack has only one page's header.
@@ -84,25 +76,21 @@ def _stack(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Stack:
             pixels = stored.asarray(lock=lock)
         pixels = np.moveaxis(pixels.reshape(separate, height, width, together), 0, -1)
         pixels = pixels.reshape(height, width, -1)
-        if palette:
-            table = page.colormap.T
-            return (table >> 8 if table.max() > 255 else table).astype(dtype)[pixels[..., 0]]
+        if palette is not None:
+            return palette[pixels[..., 0].astype(np.intp)]
         return tiff_writing.to_or_from_black_at_zero(pixels, page)
 
     count, leading = series.size // page.size, series.shape
     while leading and math.prod(leading) > count:
         leading = leading[:-1]
     leading = leading if math.prod(leading) == count else (count,)
-    axes, samples = series.axes[: len(leading)], 3 if palette else separate * together
+    axes, samples, dtype = series.axes[: len(leading)], separate * together, page.dtype
     extras = enumerate(page.extrasamples, samples - len(page.extrasamples))
-    return Stack(
-        (*leading, height, width, samples),
-        dtype,
-        read,
-        colour or palette,
-        () if palette else tuple(i for i, kind in extras if kind != EXTRASAMPLE.UNSPECIFIED),
-        axes.index("C") if "C" in axes else None,
-    )
+    alpha = tuple(i for i, kind in extras if kind != EXTRASAMPLE.UNSPECIFIED)
+    if palette is not None:
+        samples, dtype, colour, alpha = palette.shape[1], palette.dtype, palette.shape[1] == 3, ()
+    channel_axis = axes.index("C") if "C" in axes else None
+    return Stack((*leading, height, width, samples), dtype, read, colour, alpha, channel_axis)
 
 
 def _metadata(path: Path, tiff: tifffile.TiffFile) -> Metadata:

@@ -12,7 +12,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 
 from data_pipelines.files import exif, ome
 from data_pipelines.files.picture import Frames, Metadata
-from data_pipelines.stack import Stack
+from data_pipelines.stack import Stack, is_gray_palette
 
 _LOSSLESS = {"NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZMA"}
 # Besides text: orientation, XMP, IPTC, Photoshop's resources, GeoTIFF's, and ImageJ's. Other tags
@@ -30,6 +30,20 @@ def to_or_from_black_at_zero(pixels: np.ndarray, page: tifffile.TiffPage) -> np.
         if page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u"
         else pixels
     )
+
+
+def palette_of(page: tifffile.TiffPage) -> np.ndarray | None:
+    """The 8-bit gray or RGB value of each index, or None if the pixels are intensities already.
+
+    A microscope's lookup table only tints intensities, while a palette's order means nothing.
+    """
+    if page.photometric != PHOTOMETRIC.PALETTE or page.parent.is_imagej or page.parent.is_ome:
+        return None
+    table = np.asarray(page.colormap, int).T
+    if (np.diff(table, axis=0) >= 0).all():
+        return None
+    table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
+    return table[:, :1] if is_gray_palette(table) else table
 
 
 def _is_large(stacks: Sequence[Stack]) -> bool:
@@ -108,7 +122,8 @@ def rewrite(
     with tifffile.TiffWriter(path, bigtiff=big, byteorder=tiff.byteorder, ome=False) as writer:
         for old, stack, new in zip(series, stacks, frames, strict=True):
             page = old.keyframe
-            expanded = stack.shape[-1] != page.samplesperpixel
+            expanded = palette_of(page) is not None
+            gray = "minisblack" if expanded else page.photometric
             lossless = getattr(page.compression, "name", "") in _LOSSLESS
             tags = [
                 tag.astuple()
@@ -125,7 +140,7 @@ def rewrite(
                 writer,
                 stack,
                 (to_or_from_black_at_zero(frame, page) for frame in new),
-                photometric="rgb" if stack.colour else page.photometric,
+                photometric="rgb" if stack.colour else gray,
                 planarconfig=page.planarconfig,
                 extrasamples=None if expanded else page.extrasamples or None,
                 colormap=page.colormap if indexed and not expanded else None,
