@@ -32,7 +32,7 @@ def _training_row() -> Row:
     settings, network = Settings().completed()
     task, compute = (
         tasks.choose(settings, network.config),
-        Compute.tuned(jax.default_backend(), training=True),
+        Compute.tuned(jax.devices()[0], training=True),
     )
     source = data.load(settings, None, lambda _: None).training.at(0), task.frozen
     optimizer = jax.jit(settings.chosen_recipe.optimizer.init)(network.variables["params"])
@@ -72,7 +72,7 @@ def run(out: Path) -> Tables:
         batch = image.reshape(-1, 64, 64, 3)[:12]
         computes = {
             "plain": Compute(),
-            "tuned": Compute.tuned(jax.default_backend(), training=True),
+            "tuned": Compute.tuned(jax.devices()[0], training=True),
         }
         times = race({name: gradient_runner(checkpoint, x, batch) for name, x in computes.items()})
         rows.append(_row(f"{preset}, training on 12 patches", times, 3 * flop * 12 / 64, peak))

@@ -128,7 +128,7 @@ def run(out: Path) -> Tables:
         adam.step()
         return loss.item()
 
-    compute = Compute.tuned(jax.default_backend(), training=True)
+    compute = Compute.tuned(jax.devices()[0], training=True)
     times = race({"ours": gradient_runner(paper, compute, batch), "PyTorch": pytorch_step}, 3)
     yield (
         "A training step of `paper` on 8 patches, seconds",

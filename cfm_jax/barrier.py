@@ -1,11 +1,10 @@
 """Keeps XLA from fusing an array's computation into its consumers."""
 
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array
+from jax import Array, lax
 
 
-def stored(x: Array) -> Array:
+def materialize(x: Array) -> Array:
     """`x`, computed once and in order, and not again inside each stencil, gather or transposition.
 
     On CPU, XLA drops `optimization_barrier` before it fuses. It cannot fuse through a conditional.

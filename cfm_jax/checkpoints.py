@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import jax
 import numpy as np
@@ -18,9 +19,10 @@ from cfm_jax import models, plain_weights
 from data_pipelines.atomic import atomic
 from data_pipelines.errors import InputError, one_line
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "weights"
 DESCRIPTION = "cfm.json"
+FILE_SUFFIX = ".npz"  # Of a checkpoint in one file.
 # The shipped denoisers that run by default, by whether they are blind.
 DEFAULTS = {False: "small", True: "small-blind"}
 
@@ -32,9 +34,10 @@ class Checkpoint:
     Attributes:
         config: What to build.
         variables: Flax variables, as NumPy arrays.
-        blind: Whether it was trained for unknown noise, on a constant level map.
+        blind: Whether it treats all noise as unknown, whatever sigma is given.
         provenance: How it was made: commands, data, time and hardware. Any JSON.
         calibration: For a confidence network, the denoiser it rates and its error bound's factors.
+        blind_sigma: The constant sigma map that it was trained on for unknown noise, if it was.
     """
 
     config: models.Config
@@ -42,6 +45,11 @@ class Checkpoint:
     blind: bool = False
     provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     calibration: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    blind_sigma: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.blind and self.blind_sigma is None:  # Format version 1 had this one value.
+            object.__setattr__(self, "blind_sigma", 25 / 255)
 
     def as_denoiser(self, name: str) -> "Checkpoint":
         """This checkpoint, which the user calls `name`, if it is able to denoise."""
@@ -87,8 +95,14 @@ def save(
     *,
     dtype: str = "float32",
     optimizer: dict[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> None:
-    """Writes a new checkpoint folder atomically, with an optimiser's arrays if they are given."""
+    """Writes a checkpoint atomically: a folder, or one file if `path` ends in .npz.
+
+    Args:
+        optimizer: An optimiser's arrays, which only a folder can hold.
+        overwrite: Whether to replace an existing file. A folder is never replaced.
+    """
     trees = {"variables": _cast(checkpoint.variables, dtype)}
     if optimizer is not None:
         trees["optimizer"] = jax.tree.map(np.asarray, optimizer)
@@ -97,17 +111,23 @@ def save(
         "model": models.name_of(checkpoint.config),
         "config": dataclasses.asdict(checkpoint.config),
         "blind": checkpoint.blind,
+        "blind_sigma": checkpoint.blind_sigma,
         "provenance": checkpoint.provenance,
         "calibration": checkpoint.calibration,
         "sha256": {name: _digest(tree) for name, tree in trees.items()},
     }
-    with atomic(Path(path)) as draft:
+    text = json.dumps(description, indent=2) + "\n"
+    with atomic(Path(path), overwrite=overwrite) as draft:
+        if draft.suffix == FILE_SUFFIX:
+            arrays = traverse_util.flatten_dict(trees["variables"], sep="/")
+            np.savez_compressed(draft, **{DESCRIPTION: np.array(text.encode())}, **arrays)
+            return
         draft.mkdir()
         for name, tree in trees.items():
             _checkpointer().save(draft / name, tree)
         for marker in draft.glob("*/commit_success.txt"):  # Orbax puts the writer's paths there.
             marker.write_text("")
-        (draft / DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
+        (draft / DESCRIPTION).write_text(text)
 
 
 def shipped_names() -> list[str]:
@@ -122,11 +142,11 @@ def steps_of(run: Path) -> list[Path]:
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
-    """The folder of a shipped name, of a checkpoint, or of a run's latest checkpoint."""
+    """Where a shipped name, a checkpoint, or a run's latest checkpoint is."""
     if isinstance(source, str) and source in (path.name for path in SHIPPED.iterdir()):
         return SHIPPED / source
     path = Path(source).expanduser()
-    if (path / DESCRIPTION).is_file():
+    if (path / DESCRIPTION).is_file() or (path.suffix == FILE_SUFFIX and path.is_file()):
         return path
     if steps := steps_of(path):
         return steps[-1]
@@ -134,11 +154,25 @@ def locate(source: str | os.PathLike[str]) -> Path:
     raise InputError(f"{source}: not a checkpoint, a training run or a shipped model ({names})")
 
 
+def _read_description(location: Path) -> dict[str, Any]:
+    if location.is_dir():
+        return json.loads((location / DESCRIPTION).read_bytes())
+    with np.load(location) as file:
+        return json.loads(file[DESCRIPTION].item())
+
+
+def _read_tree(location: Path, name: str) -> dict[str, Any]:
+    if location.is_dir():
+        return _checkpointer().restore((location / name).absolute())
+    with np.load(location) as file:
+        return traverse_util.unflatten_dict({k: file[k] for k in file if k != DESCRIPTION}, sep="/")
+
+
 def read_arrays(folder: Path, name: str) -> dict[str, Any]:
     """A checkpoint's "variables" or "optimizer", checked against the stored checksum."""
     try:
-        tree = _checkpointer().restore((folder / name).absolute())
-        intact = _digest(tree) == json.loads((folder / DESCRIPTION).read_bytes())["sha256"][name]
+        tree = _read_tree(folder, name)
+        intact = _digest(tree) == _read_description(folder)["sha256"][name]
     except Exception as error:  # Orbax and TensorStore raise many kinds, bare Exception included.
         raise InputError(f"{folder}: damaged checkpoint: its {name} cannot be read") from error
     if not intact:
@@ -168,7 +202,7 @@ def restore(source: str | os.PathLike[str]) -> Checkpoint:
         return Checkpoint(config, _cast(variables, "float32"))
     folder = locate(source)
     try:
-        description = json.loads((folder / DESCRIPTION).read_bytes())
+        description = _read_description(folder)
         if (version := description["format_version"]) > FORMAT_VERSION:
             raise InputError(
                 f"{folder}: format version {version} is newer than this release's "
@@ -176,9 +210,18 @@ def restore(source: str | os.PathLike[str]) -> Checkpoint:
             )
         config = models.make_config(description["model"], description["config"])
         notes = {name: description[name] for name in ("blind", "provenance", "calibration")}
+        notes["blind_sigma"] = description["blind_sigma"] if version > 1 else None
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        EOFError,
+        BadZipFile,
+    ) as error:
         cause = f"{DESCRIPTION} is not valid ({one_line(error)})"
         raise InputError(f"{folder}: damaged checkpoint: {cause}") from error
     variables = read_arrays(folder, "variables")

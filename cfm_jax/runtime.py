@@ -4,6 +4,8 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import importlib.util
+import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -18,9 +20,16 @@ def use_compilation_cache() -> None:
     """Keeps compiled graphs for later runs, unless JAX has been given a cache already."""
     import jax
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    # Training must also run where only JAX's own stack is installed.
+    has_folder = "CFM_CACHE_DIR" in os.environ or importlib.util.find_spec("platformdirs")
+    if has_folder and jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def allocate_gpu_memory_on_demand() -> None:
+    """Stops JAX from taking three quarters of a GPU's memory. Call it before JAX's first use."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def ignore_abandoned_reads() -> None:
@@ -43,10 +52,11 @@ def keep_freed_memory() -> None:
     """Stops glibc from handing XLA's scratch memory back to the kernel after every call.
 
     Faulting it in again takes up to a third of a training step. This must run before threads
-    start, and it affects the whole process, so only the command line calls it.
+    start, and it affects the whole process, so only the command line calls it. It does nothing
+    where JAX has a GPU plugin, since one shared heap would only slow the compiler's threads.
     """
     global _keeping
-    _keeping = platform.libc_ver()[0] == "glibc"
+    _keeping = platform.libc_ver()[0] == "glibc" and not importlib.util.find_spec("jax_plugins")
     if _keeping:
         for option, value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(option, value)

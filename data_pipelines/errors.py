@@ -24,7 +24,7 @@ def one_line(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def about(path: object, failure: str = "failed", *kinds: type[Exception]) -> Iterator[None]:
+def errors_naming(path: object, failure: str = "failed", *kinds: type[Exception]) -> Iterator[None]:
     """Names the file in an `InputError` that names none yet, and in exceptions of `kinds`."""
     caught: tuple[type[Exception], ...] = (MemoryError, *kinds)
     try:

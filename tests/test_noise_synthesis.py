@@ -5,8 +5,8 @@ from helpers import picture, to_8_bits
 from scipy import stats
 
 from data_pipelines import camera, noise
-from data_pipelines.draws import Draws
-from data_pipelines.pool import Pool
+from data_pipelines.datasets.pool import Pool
+from data_pipelines.synthesis.draws import Draws
 
 IMAGE = to_8_bits(picture())
 

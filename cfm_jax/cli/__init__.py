@@ -26,6 +26,7 @@ def make_parser() -> Parser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, and gives its exit status."""
     options = make_parser().parse_args(arguments)
+    runtime.allocate_gpu_memory_on_demand()
     runtime.keep_freed_memory()
     runtime.collect_garbage_rarely()
     runtime.ignore_abandoned_reads()

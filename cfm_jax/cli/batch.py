@@ -16,7 +16,7 @@ from cfm_jax.cli.options import complain, printable, request_of
 from cfm_jax.inference import naming, tiling
 from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.inference.files import open_jobs, write_result
-from data_pipelines.errors import InputError, about
+from data_pipelines.errors import InputError, errors_naming
 from data_pipelines.files import FORMATS
 
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
@@ -106,7 +106,9 @@ def run_batch(options: argparse.Namespace) -> int:
 
     def attempt(source: Path) -> dict[str, Any]:
         try:
-            with about(source, "failed", Exception):  # Nothing in one file may end the batch.
+            with errors_naming(
+                source, "failed", Exception
+            ):  # Nothing in one file may end the batch.
                 record = _restore(denoiser, options, source, outputs[source], progress)
             return {"input": str(source), **record}
         except InputError as error:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from cfm_jax.barrier import stored
+from cfm_jax.barrier import materialize
 from cfm_jax.fusion.filters import separable
 
 WINDOW = 7
@@ -20,7 +20,9 @@ def quality(clean: ArrayLike, image: ArrayLike) -> Array:
     SSIM has scikit-image's uniform 7x7 window and sample covariance, which the paper used.
     """
     # As planes, and with a filter of shifted sums, this is ten times as fast as dm-pix's default.
-    a, b = (stored(jnp.moveaxis(jnp.asarray(x), -1, 0)) for x in (clean, jnp.clip(image, 0, 1)))
+    a, b = (
+        materialize(jnp.moveaxis(jnp.asarray(x), -1, 0)) for x in (clean, jnp.clip(image, 0, 1))
+    )
     box = functools.partial(separable, taps=jnp.full(WINDOW, 1 / WINDOW))
     k2 = 0.03 * (1 - 1 / WINDOW**2) ** 0.5
     ssim = dm_pix.ssim(a, b, filter_fn=box, k2=k2)

@@ -10,7 +10,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
 from cfm_jax.fusion import dct, haar
 from cfm_jax.fusion.filters import Filter, gaussian

@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
-from cfm_jax.barrier import stored
+from cfm_jax.barrier import materialize
 
 _SCALE = 0.1  # Eq. 7's a.
 _WIDEST_AT = 0.05
@@ -16,7 +16,7 @@ def _twiddles(n: int) -> np.ndarray:
 
 
 def _dct(x: Array) -> Array:
-    n, x = x.shape[-1], stored(x)
+    n, x = x.shape[-1], materialize(x)
     z = jnp.fft.rfft(jnp.concatenate([x[..., ::2], x[..., 1::2][..., ::-1]], -1))
     z *= jnp.broadcast_to(_twiddles(n), z.shape)
     return jnp.concatenate([z.real, -z.imag[..., 1 : (n + 1) // 2][..., ::-1]], -1)

@@ -8,14 +8,13 @@ import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array
+from jax import Array, lax
 
-from cfm_jax.barrier import stored
+from cfm_jax.barrier import materialize
 
 
 def _pad(image: Array, radius: int) -> Array:
-    return stored(jnp.pad(image, ((0, 0), (radius,) * 2, (radius,) * 2), "symmetric"))
+    return materialize(jnp.pad(image, ((0, 0), (radius,) * 2, (radius,) * 2), "symmetric"))
 
 
 def separable(padded: Array, taps: Array) -> Array:
@@ -25,7 +24,7 @@ def separable(padded: Array, taps: Array) -> Array:
         terms = [
             tap * lax.slice_in_dim(padded, i, i + size, axis=axis) for i, tap in enumerate(taps)
         ]
-        padded = stored(sum(terms[1:], terms[0]))
+        padded = materialize(sum(terms[1:], terms[0]))
     return padded
 
 

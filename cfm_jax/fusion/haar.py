@@ -1,7 +1,7 @@
 """The orthonormal multilevel Haar transform on the last two axes, in PyWavelets' order."""
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 LEVELS = 3
 

@@ -1,7 +1,7 @@
 """How confidence turns one fusion weight into a weight for each place (CCID's Eq. 8)."""
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 THRESHOLD = 0.8
 _FADE_FROM = 0.8

@@ -110,7 +110,7 @@ class Denoiser:
     def __init__(
         self, model: Source = "auto", *, confidence: Source | None = None, tuned: bool = True
     ) -> None:
-        compute = models.Compute.tuned(jax.default_backend()) if tuned else models.Compute()
+        compute = models.Compute.tuned(jax.devices()[0]) if tuned else models.Compute()
         network = functools.partial(Network, confidence=confidence, compute=compute)
         self._load: Any = functools.cache(network)
         self._model, self._loading = model, threading.Lock()

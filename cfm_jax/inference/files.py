@@ -17,7 +17,7 @@ from cfm_jax.inference.overlay import overlay
 from cfm_jax.inference.tiling import LARGE_IMAGE
 from cfm_jax.models.confidence import BLOCK
 from data_pipelines import files
-from data_pipelines.errors import InputError, about
+from data_pipelines.errors import InputError, errors_naming
 from data_pipelines.files import Metadata, Picture
 from data_pipelines.stack import ChannelAxis, Stack, from_array
 
@@ -40,7 +40,7 @@ def open_jobs(
     denoiser: Denoiser, request: Request, memo_of: Callable[[int], Memo | None] = lambda _: None
 ) -> Iterator[tuple[Picture, list[Job]]]:
     """The picture that the output will be like, and a job for each of its stacks."""
-    with contextlib.ExitStack() as opened, about(request.source):
+    with contextlib.ExitStack() as opened, errors_naming(request.source):
         picture, deep = (
             path
             and opened.enter_context(files.open_picture(path, request.channel_axis, request.colour))

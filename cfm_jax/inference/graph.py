@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
 from cfm_jax import fusion, models
-from cfm_jax.barrier import stored
+from cfm_jax.barrier import materialize
 from cfm_jax.inference.tiling import mirrored
 from cfm_jax.models.confidence import BLOCK, block_error, confidence_of
 from cfm_jax.models.layers import within
@@ -90,8 +90,8 @@ def _mirror(planes: Array, extent: Array, block: int = 1) -> Array:
     for axis in (-2, -1):
         places = mirrored(jnp.arange(planes.shape[axis]), -(-extent[axis] // block), block)
         # Gathering whole rows, even with the transpositions, beats gathering single values.
-        rows = stored(jnp.moveaxis(planes, axis, 0))
-        planes = jnp.moveaxis(stored(rows.take(stored(places), 0, mode="clip")), 0, axis)
+        rows = materialize(jnp.moveaxis(planes, axis, 0))
+        planes = jnp.moveaxis(materialize(rows.take(materialize(places), 0, mode="clip")), 0, axis)
     return planes
 
 
@@ -141,7 +141,7 @@ def restore(
     if deep is None:
         deep = denoise(spec.denoiser, spec.compute, denoiser, noisy, inputs.told, inputs.extent)
         deep = _mirror(_keep_means(noisy, deep, inputs) + excess, inputs.extent)
-    deep = stored(deep)
+    deep = materialize(deep)
     reliable = spec.filter(inputs.noisy, inputs.level) if spec.filter else inputs.noisy
 
     if inputs.target is None:

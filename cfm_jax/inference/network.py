@@ -78,7 +78,7 @@ class Network:
 
     def told(self, level: np.ndarray, tile: tiling.Tile) -> np.ndarray:
         """The level map of a tile, from the image's level or map."""
-        level = np.array(models.BLIND_LEVEL) if self.checkpoint.blind else level
+        level = np.array(self.checkpoint.blind_sigma) if self.checkpoint.blind else level
         shape = 1, tile.rows.side, tile.columns.side
         return np.broadcast_to(tile.cut(level) if level.ndim else level, shape).astype(np.float32)
 

@@ -1,7 +1,5 @@
 """Covers any image with tiles of a few fixed shapes, and works through them on every device."""
 
-import collections
-import concurrent.futures
 import contextlib
 import functools
 import itertools
@@ -12,6 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+
+from data_pipelines.parallel import map_ahead
 
 SHAPES = ((128, 128), (256, 256), (384, 512), (512, 384), (512, 512), (768, 768), (1024, 1024))
 # XLA's CPU operations leave cores idle and a GPU waits for copies. A second call fills the gaps.
@@ -127,19 +127,5 @@ def free_device() -> Iterator[Any]:
 
 
 def in_parallel(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
-    """`map`, in order, on as many threads as keep the devices busy and only a little ahead."""
-    items, workers = list(items), _CALLS_A_DEVICE * jax.local_device_count()
-    if len(items) == 1:
-        yield function(items[0])
-        return
-    pool = concurrent.futures.ThreadPoolExecutor(workers)
-    pending: collections.deque[concurrent.futures.Future[Output]] = collections.deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    """`map`, in order, on as many threads as keep the devices busy."""
+    return map_ahead(function, items, _CALLS_A_DEVICE * jax.local_device_count())

@@ -41,8 +41,8 @@ __all__ = [
     "run",
 ]
 
-# The constant map that a network trained for unknown noise is given.
-BLIND_LEVEL = 25 / 255
+# The constant sigma map that says "unknown". Being negative, it cannot be taken for a real sigma.
+UNKNOWN_SIGMA = -25 / 255
 
 MODELS: dict[str, tuple[Any, Any]] = {
     "cfmnet": (CFMNetConfig, CFMNet),

@@ -38,7 +38,7 @@ class CFMNet(nn.Module):
         features = config.channels * (4 if config.compact else 1)
         tail = Conv(features, self.compute, gain=config.gain(0.1), name="tail")
         residual = tail(branches["image"]).astype(noisy.dtype)
-        return noisy + (level * depth_to_space(residual) if config.compact else residual)
+        return noisy + (abs(level) * depth_to_space(residual) if config.compact else residual)
 
     @nn.nowrap
     def _width(self, branch: str, scale: int) -> int:
@@ -92,5 +92,6 @@ class CFMNet(nn.Module):
             up = Conv(4 * features, self.compute, size=1, gain=0.5, bias=False, name=name)
             return skip + depth_to_space(up(x))
         init, dtype = nn.initializers.he_normal(), self.compute.dtype
-        x = nn.ConvTranspose(features, (2, 2), (2, 2), dtype=dtype, kernel_init=init, name=name)(x)
+        options = {"dtype": dtype, "precision": self.compute.precision, "kernel_init": init}
+        x = nn.ConvTranspose(features, (2, 2), (2, 2), name=name, **options)(x)
         return self._conv_relu(jnp.concatenate([x, skip], -1), features, f"join{scale}_{branch}")

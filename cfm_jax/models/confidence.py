@@ -3,22 +3,24 @@
 Images are NHWC on a 0..1 scale, gray or colour, with sides that divide by 8.
 """
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, Float
+from jax import Array, lax
 
-from cfm_jax.barrier import stored
+from cfm_jax.barrier import materialize
 from cfm_jax.models.config import ConfidenceConfig
 from cfm_jax.models.layers import RELU_GAIN, Compute, Conv, Images, max_pool, space_to_depth
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 BLOCK = 8
 _WORST_ERROR = 100 / 255  # Eq. 5's sigma_max.
 _TYPICAL_ERROR = 0.015
 
-Blocks = Float[Array, "n h/8 w/8"]
+Blocks: TypeAlias = 'Float[Array, "n h/8 w/8"]'
 
 
 class Rating(NamedTuple):
@@ -48,9 +50,11 @@ def block_error(clean: Any, deep: Any) -> Any:
 
 def _smooth(planes: Array, step: int) -> Array:
     """The binomial filter [1, 2, 1] / 4 on the last two axes, with its taps `step` apart."""
-    x = stored(jnp.pad(stored(planes), ((0, 0), (0, 0), (step, step), (step, step)), "edge"))
+    x = materialize(
+        jnp.pad(materialize(planes), ((0, 0), (0, 0), (step, step), (step, step)), "edge")
+    )
     x = x[..., : -2 * step, :] + 2 * x[..., step:-step, :] + x[..., 2 * step :, :]
-    return stored((x[..., : -2 * step] + 2 * x[..., step:-step] + x[..., 2 * step :]) / 16)
+    return materialize((x[..., : -2 * step] + 2 * x[..., step:-step] + x[..., 2 * step :]) / 16)
 
 
 class ConfidenceNet(nn.Module):
@@ -80,8 +84,8 @@ class ConfidenceNet(nn.Module):
         shape = (len(images[0]), self.config.channels, *images[0].shape[2:])
         if self.config.channels == 1:
             images = tuple(x.mean(1, keepdims=True) for x in images)
-        planes = jnp.concatenate([stored(jnp.broadcast_to(x, shape)) for x in images], 1)
-        return stored(jnp.moveaxis(stored(planes), 1, -1))
+        planes = jnp.concatenate([materialize(jnp.broadcast_to(x, shape)) for x in images], 1)
+        return materialize(jnp.moveaxis(materialize(planes), 1, -1))
 
     @nn.nowrap
     def _two_convs(self, x: Images, width: int, scale: int) -> Images:

@@ -2,18 +2,20 @@
 
 import contextlib
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import flax.linen as nn
 import jax.numpy as jnp
 from flax import traverse_util
-from jax import lax
-from jaxtyping import Array, Float
+from jax import Array, lax
 
 from cfm_jax.models import winograd
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
 Variables = dict[str, Any]
-Images = Float[Array, "n h w c"]
+Images: TypeAlias = 'Float[Array, "n h w c"]'
 
 RELU_GAIN = 2**0.5
 _EPSILON = 1e-5
@@ -29,11 +31,22 @@ class Compute:
     winograd: bool = False
 
     @classmethod
-    def tuned(cls, platform: str, *, training: bool = False) -> "Compute":
-        """The fastest choice on a JAX platform. Gradients need bfloat16's range."""
-        if platform == "cpu":
+    def tuned(cls, device: Any, *, training: bool = False) -> "Compute":
+        """The fastest choice on a JAX device.
+
+        Gradients need bfloat16's range. NVIDIA cards before Ampere, such as the T4, lack that type.
+        """
+        if device.platform == "cpu":
             return cls(winograd=True)
-        return cls(dtype="bfloat16" if training or platform == "tpu" else "float16")
+        if device.platform == "gpu" and not training:
+            return cls("float16")
+        generation = str(getattr(device, "compute_capability", "")).partition(".")[0]
+        return cls("float32" if generation.isdigit() and int(generation) < 8 else "bfloat16")
+
+    @property
+    def precision(self) -> str | None:
+        """By default a GPU would round float32 to TF32, and a TPU to bfloat16."""
+        return "highest" if self.dtype == "float32" else None
 
 
 class Conv(nn.Module):
@@ -53,18 +66,21 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: Images) -> Images:
-        dtype, channels = self.compute.dtype, x.shape[-1]
+        dtype, precision, channels = self.compute.dtype, self.compute.precision, x.shape[-1]
         init = nn.initializers.variance_scaling(self.gain**2, "fan_in", "normal")
         kernel = self.param("kernel", init, (self.size, self.size, channels, self.features))
         x, kernel = x.astype(dtype), kernel.astype(dtype)
         wide = min(channels, self.features) >= _WINOGRAD_MIN_CHANNELS
         if self.size == self.stride:
-            x = jnp.dot(space_to_depth(x, self.size), kernel.reshape(-1, self.features))
+            matrix = kernel.reshape(-1, self.features)
+            x = jnp.dot(space_to_depth(x, self.size), matrix, precision=precision)
         elif self.compute.winograd and wide and (self.size, self.stride) == (3, 1):
             x = winograd.convolve(x, kernel)
         else:
             layout = ("NHWC", "HWIO", "NHWC")
-            x = lax.conv_general_dilated(x, kernel, (self.stride,) * 2, "SAME", None, None, layout)
+            x = lax.conv_general_dilated(
+                x, kernel, (self.stride,) * 2, "SAME", dimension_numbers=layout, precision=precision
+            )
         if self.batch_norm:
             frozen = not self.is_mutable_collection("batch_stats") or self.is_initializing()
             return nn.BatchNorm(frozen, momentum=0.9, epsilon=_EPSILON, dtype=dtype, name="norm")(x)

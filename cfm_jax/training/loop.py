@@ -17,14 +17,14 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from cfm_jax import checkpoints, models
-from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.training import data, monitor, run, tasks
 from cfm_jax.training.settings import Settings
-from cfm_jax.training.step import State, make_report, make_step, replicate
+from cfm_jax.training.step import State, make_batches, make_report, make_step, replicate
 from data_pipelines.errors import InputError
 
 _MOST_BAD_STEPS = 20
 _HELD_OUT_PATCHES = 96
+_HELD_OUT_SEED = 2**31 - 1
 
 
 @contextlib.contextmanager
@@ -55,66 +55,83 @@ class _Trainer:
 
     state: State
 
-    def __init__(self, settings: Settings, folder: Path, data_dir: Path | None) -> None:
-        self.settings, self.network = settings.completed()
-        self.folder, self.step, self.seconds = folder, 0, 0.0
+    def __init__(
+        self, settings: Settings, folder: Path, data_dir: Path | None, piece: Path | None
+    ) -> None:
+        self.folder, self.piece, self.step, self.seconds = folder, piece, 0, 0.0
+        stored, in_folder = run.newest(folder, piece)
+        if stored:
+            self.settings, self.network = settings.continuing(stored.provenance["settings"]), stored
+            self.step, self.seconds = stored.provenance["step"], stored.provenance["seconds"]
+            self.started_from = stored.provenance["started_from"]
+        else:
+            self.settings, self.network = settings.completed()
+            self.started_from = self.network.provenance
         self.record = dataclasses.asdict(self.settings)
-        self.started_from = self.network.provenance
-        resuming = bool(checkpoints.steps_of(folder))
-        if resuming:
-            self.network = checkpoints.restore(folder)
-            stored = self.network.provenance
-            run.check_same(folder, stored["settings"], self.record)
-        self.task = tasks.choose(self.settings, self.network.config)
+        if stored:  # A piece may go on with other images, as when they are too many to carry.
+            wanted = {k: v for k, v in self.record.items() if in_folder or k != "data"}
+            run.check_same(folder if in_folder else piece, stored.provenance["settings"], wanted)
+        self.task = tasks.choose(self.settings, self.network)
         self.frozen = replicate(self.task.frozen)
         self.data = data.load(self.settings, data_dir, _say)
         self.record["data_sha256"] = self.data.digest
+        validation = self.task.for_validation()
+        self._batches = self._held_out_batches = make_batches(self.task, self.settings.batch)
+        if validation is not self.task:
+            self._held_out_batches = make_batches(validation, self.settings.batch)
         self._compile(self.network.config, self.network.variables)
-        if resuming:
-            run.check_same(folder, stored["settings"], self.record)
-            self.step, self.seconds = stored["step"], stored["seconds"]
+        if stored and in_folder:
+            run.check_same(folder, stored.provenance["settings"], self.record)
             optimizer = run.restore_optimizer(folder, self.state.optimizer)
             self.state = self.state._replace(optimizer=replicate(optimizer))
+        if stored:
             done = self.progress(self.step) >= 1
             _say(f"{folder} is finished already" if done else f"resuming from step {self.step}")
 
     def _compile(self, config: models.Config, variables: models.Variables) -> None:
-        compute = models.Compute.tuned(jax.default_backend(), training=True)
-        optimizer = jax.jit(self.settings.chosen_recipe.optimizer.init)(variables["params"])
-        self.config, self.state = config, replicate(State(variables, optimizer))
-        self._step = make_step(self.task, self.settings, config, compute)
-        self._report = make_report(self.task.for_validation(), config, compute, self.settings.batch)
+        compute = models.Compute.tuned(jax.devices()[0], training=True)
+        optimizer = self.settings.chosen_recipe.optimizer
+        state = State(variables, jax.jit(optimizer.init)(variables["params"]))
+        self.config, self.state, self._compiled = config, replicate(state), False
+        self._step = make_step(self.task, optimizer, config, compute)
+        self._report = make_report(self.task.for_validation(), config, compute)
 
     def progress(self, step: int) -> float:
         """From 0 to 1, by the step or by the clock."""
         steps = self.settings.steps
         return step / steps if steps else self.seconds / (60 * self.settings.minutes)
 
-    def advance(self, most: int) -> tuple[list[float], float]:
-        """Queues up to `most` steps before it waits for any. Gives their losses and last rate."""
-        recipe, rate = self.settings.chosen_recipe, 0.0
+    def advance(self, most: int) -> tuple[np.ndarray, float, float]:
+        """Queues up to `most` steps before it waits for any.
+
+        Gives their losses, their last rate, and the seconds that they took, less compilation.
+        """
+        recipe, rate, start = self.settings.chosen_recipe, 0.0, time.monotonic()
         losses: list[jax.Array] = []
         while len(losses) < most and (progress := self.progress(self.step)) < 1:
             if self.config.batch_norm and progress >= recipe.fold_at:
                 _say(f"step {self.step}: folding BatchNorm into the convolutions")
                 self._compile(*models.fold(self.config, jax.device_get(self.state.variables)))
-            rate, pool = (
-                self.settings.rate * recipe.schedule(progress),
-                self.data.training.at(self.step),
-            )
-            self.state, loss = self._step(self.state, (pool, self.frozen), self.step, rate)
+            rate = self.settings.rate * recipe.schedule(progress)
+            patches = self._batches(self.data.training.at(self.step), self.settings.seed, self.step)
+            self.state, loss = self._step(self.state, self.frozen, patches, rate)
             losses.append(loss)
             self.step += 1
-        return [float(loss) for loss in losses], rate
+            if not self._compiled:
+                self._compiled, start = True, time.monotonic()
+        return np.array(jax.device_get(losses)), rate, time.monotonic() - start
 
     def save(self, watcher: monitor.Monitor | None) -> None:
         """Validates, and writes a checkpoint if this host has the `watcher`."""
-        source = self.data.held_out, self.frozen
         # A confidence network is calibrated on these patches, and so needs more of them.
-        patches = _HELD_OUT_PATCHES * (24 if self.settings.model == "confidence" else 1)
+        count = _HELD_OUT_PATCHES * (24 if self.settings.model == "confidence" else 1)
+        batches = (
+            self._held_out_batches(self.data.held_out, _HELD_OUT_SEED, number)
+            for number in range(math.ceil(count / self.settings.batch))
+        )
         reports = [
-            jax.device_get(self._report(self.state.variables, source, number))
-            for number in range(math.ceil(patches / self.settings.batch))
+            jax.device_get(self._report(self.state.variables, self.frozen, patches))
+            for patches in batches
         ]
         if watcher is None:
             return
@@ -132,7 +149,15 @@ class _Trainer:
             "started_from": self.started_from,
         }
         variables, optimizer = jax.device_get(self.state)
-        checkpoint = Checkpoint(self.config, variables, self.network.blind, provenance, calibration)
+        checkpoint = dataclasses.replace(
+            self.network,
+            config=self.config,
+            variables=variables,
+            provenance=provenance,
+            calibration=calibration,
+        )
+        if self.piece:
+            checkpoints.save(self.piece, checkpoint, dtype="float16", overwrite=True)
         run.save(self.folder, checkpoint, optimizer)
         watcher.validated(self.step, figures, reports[0][1])
 
@@ -143,34 +168,43 @@ def train(
     *,
     data_dir: Path | None = None,
     interval: float = 300.0,
+    piece: Path | None = None,
+    stop_after: float = math.inf,
 ) -> bool:
     """Trains into the folder `out`, or resumes there. False means that a signal stopped it.
 
-    A checkpoint is written every `interval` seconds, and at the end.
+    Args:
+        interval: The seconds between checkpoints. The last step has one too.
+        piece: A .npz file that gets each checkpoint in float16, and that the run goes on from
+            where `out` has nothing newer.
+        stop_after: The minutes from now at which to save and return, compilation included.
     """
+    deadline = time.monotonic() + 60 * stop_after
     folder, leads = Path(out), jax.process_index() == 0
     with contextlib.ExitStack() as stack:
         if leads:
             stack.enter_context(run.claim(folder))
-        trainer, watcher = _Trainer(settings, folder, data_dir), None
+        trainer, watcher = _Trainer(settings, folder, data_dir, piece), None
         if leads:
             watcher = monitor.Monitor(folder, trainer.step, trainer.progress(trainer.step))
             stack.callback(watcher.close)
         stop = stack.enter_context(_stop_requests())
         # An accelerator is kept busy by queueing steps; a CPU gains nothing from it.
-        queued = 1 if jax.default_backend() == "cpu" else 16
-        clock, saved_at, bad_steps = time.monotonic(), trainer.seconds, 0
+        queued = 1 if jax.default_backend() == "cpu" else 32
+        saved_at, bad_steps = trainer.seconds, 0
         while trainer.progress(trainer.step) < 1:
-            losses, rate = trainer.advance(queued)
+            losses, rate, took = trainer.advance(queued)
             for loss in losses:
                 bad_steps = 0 if math.isfinite(loss) else bad_steps + 1
-            now = time.monotonic()
-            took, stopping = _largest_of_hosts(now - clock, stop.is_set())
-            clock, trainer.seconds = now, trainer.seconds + took
+            took, signalled, late = _largest_of_hosts(
+                took, stop.is_set(), time.monotonic() > deadline
+            )
+            trainer.seconds += took
+            stopping = signalled or late
             progress = trainer.progress(trainer.step)
             if watcher and not bad_steps:
                 loss = float(np.nanmean(losses))
-                watcher.stepped(trainer.step, progress, loss, rate, len(losses) / took)
+                watcher.stepped(trainer.step, progress, loss, rate, len(losses) / max(took, 1e-3))
             diverged = bad_steps >= _MOST_BAD_STEPS
             if stopping or diverged or progress >= 1 or trainer.seconds - saved_at >= interval:
                 trainer.save(watcher)
@@ -182,5 +216,5 @@ def train(
                 )
             if stopping and progress < 1:
                 _say(f"stopped at step {trainer.step}; the same command resumes")
-                return False
+                return not signalled
     return True

@@ -1,5 +1,6 @@
 """What the user sees of a run: a progress bar, TensorBoard events, a curve and sample pictures."""
 
+import importlib.util
 import json
 import sys
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
-from tensorboardX import SummaryWriter
 from tqdm.auto import tqdm
 
 from data_pipelines.atomic import atomic
@@ -29,14 +29,23 @@ class Monitor:
         rows = json.loads(self._metrics.read_bytes()) if self._metrics.exists() else []
         self._rows: list[dict[str, Any]] = [row for row in rows if row["step"] <= step]
         self._losses: list[float] = []
-        self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
+        self._events = None
+        if importlib.util.find_spec("tensorboardX"):
+            from tensorboardX import SummaryWriter
+
+            self._events = SummaryWriter(str(folder / "tensorboard"), purge_step=step + 1)
         self._bar = tqdm(total=1.0, initial=progress, bar_format=_BAR, disable=None)
+
+    def _log(self, group: str, figures: dict[str, float], step: int) -> None:
+        if self._events:
+            for name, value in figures.items():
+                self._events.add_scalar(f"{group}/{name}", value, step)
+            self._events.flush()
 
     def stepped(self, step: int, progress: float, loss: float, rate: float, speed: float) -> None:
         """Records steps that gave a finite loss; `speed` is in steps a second."""
         self._losses.append(loss)
-        self._events.add_scalar("train/loss", loss, step)
-        self._events.add_scalar("train/rate", rate, step)
+        self._log("train", {"loss": loss, "rate": rate}, step)
         recent = np.mean(self._losses[-50:])
         self._bar.set_postfix_str(f"step {step}, loss {recent:.4g}, {speed:.2f} steps/s", False)
         self._bar.update(min(progress, 1.0) - self._bar.n)
@@ -46,10 +55,8 @@ class Monitor:
         row = {"loss": float(np.mean(self._losses)) if self._losses else None, **figures}
         self._rows.append({"step": step, **row})
         self._losses.clear()
-        say(f"step {step}: " + ", ".join(f"{k} {v:.4g}" for k, v in row.items() if v is not None))
-        for name, value in figures.items():
-            self._events.add_scalar(f"validation/{name}", value, step)
-        self._events.flush()
+        say(f"step {step}: " + ", ".join(f"{k} {v:.5g}" for k, v in row.items() if v is not None))
+        self._log("validation", figures, step)
         with atomic(self._metrics, overwrite=True) as draft:
             draft.write_text(json.dumps(self._rows, indent=1))
         figure = Figure((4.5 * len(row), 3.5), layout="constrained")
@@ -57,11 +64,13 @@ class Monitor:
             axes.plot([r["step"] for r in self._rows], [r[name] for r in self._rows], ".-")
             axes.set(xlabel="step", title="training loss" if name == "loss" else f"held-out {name}")
         figure.savefig(self._folder / "curve.png")
-        strips = [np.hstack([*np.broadcast_to(x, (*x.shape[:3], 3))[:8]]) for x in pictures]
+        shown = slice(None, None, -(-len(pictures[0]) // 12))
+        strips = [np.hstack([*np.broadcast_to(x, (*x.shape[:3], 3))[shown]]) for x in pictures]
         grid = np.rint(np.nan_to_num(np.vstack(strips)).clip(0, 1) * 255).astype(np.uint8)
         Image.fromarray(grid).save(self._folder / "samples.png")
 
     def close(self) -> None:
         """Ends the bar and the event file."""
         self._bar.close()
-        self._events.close()
+        if self._events:
+            self._events.close()

@@ -1,48 +1,72 @@
 """A training run's folder: its checkpoints, and the settings that they belong to."""
 
 import contextlib
+import dataclasses
 import json
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 from flax import serialization, traverse_util
 
 from cfm_jax import checkpoints
 from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.training.settings import Settings
 from data_pipelines.atomic import DRAFT_PREFIX
 from data_pipelines.errors import InputError
 
 _KEPT = 2
+_LOCK = ".lock"
+_PARTS = {"tensorboard"}  # What a run holds before its first checkpoint.
 
 
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Keeps other commands out of the folder, and clears what a killed one left half written."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    if lock.lock_file not in map(str, folder.iterdir()) and any(folder.iterdir()):
+    names = {path.name for path in folder.iterdir()}
+    if not (names <= _PARTS or _LOCK in names or checkpoints.steps_of(folder)):
         raise InputError(f"{folder}: is not empty, and is not a training run; choose another --out")
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"{folder}: another command is training here") from None
-    with contextlib.ExitStack() as stack:
-        stack.callback(lock.release)
+    # SQLite's lock works on every platform, and ends with its process however that ends.
+    with contextlib.closing(sqlite3.connect(folder / _LOCK, timeout=0)) as lock:
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            raise InputError(f"{folder}: another command is training here ({error})") from None
         for draft in folder.glob(f"checkpoints/{DRAFT_PREFIX}*"):
             shutil.rmtree(draft)
         yield
 
 
-def check_same(folder: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+def newest(folder: Path, piece: Path | None) -> tuple[Checkpoint | None, bool]:
+    """The checkpoint to go on from, if any, and whether it is the folder's and not `piece`."""
+    stored = checkpoints.restore(folder) if checkpoints.steps_of(folder) else None
+    if piece and piece.suffix != checkpoints.FILE_SUFFIX:
+        raise InputError(f"{piece}: the name must end in {checkpoints.FILE_SUFFIX}")
+    if piece and piece.exists():
+        carried = checkpoints.restore(piece)
+        if "settings" not in carried.provenance:
+            raise InputError(
+                f"{piece}: is not a piece of a training run; start from it with --init"
+            )
+        if not stored or carried.provenance["step"] > stored.provenance["step"]:
+            return carried, False
+        # The piece is about to be replaced, so it must be this run's own.
+        same = {k: v for k, v in stored.provenance["settings"].items() if not k.startswith("data")}
+        check_same(piece, carried.provenance["settings"], same)
+    return stored, stored is not None
+
+
+def check_same(source: Path | None, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
     """Refuses to mix other settings into a run."""
+    stored = dataclasses.asdict(Settings()) | stored  # Later releases have more settings.
     for name, value in json.loads(json.dumps(wanted)).items():
         if stored.get(name) != value:
             change = f"--{name}={stored.get(name)}, not {value}"
             change = "other images" if name == "data_sha256" else change
-            raise InputError(f"{folder}: this run was started with {change}; choose another --out")
+            raise InputError(f"{source}: this run was started with {change}; choose another name")
 
 
 def save(folder: Path, checkpoint: Checkpoint, optimizer: Any) -> None:

@@ -2,14 +2,18 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 
 from cfm_jax import checkpoints, models
 from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.training import recipes
-from data_pipelines.datasets import TEST_SETS
 from data_pipelines.errors import InputError
+
+# Their defaults depend on the machine or on --init, so a resumed run keeps what it started with.
+_DERIVED = ("recipe", "noise", "denoiser", "batch", "patch", "rate")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,11 +27,13 @@ class Settings:
     noise: str = ""
     sigma: float | None = None
     data: tuple[str, ...] = ("bsds500",)
+    scenes: int = 0
     steps: int = 0
     minutes: float = 0.0
     batch: int = 0
     patch: int = 0
     rate: float = 0.0
+    decay: float = 0.9
     seed: int = 0
     init: str = ""
     denoiser: str = ""
@@ -38,30 +44,29 @@ class Settings:
         return recipes.choose(
             self.recipe,
             confidence=self.model == "confidence",
-            blind=self.noise == "camera",
             accelerator=jax.default_backend() != "cpu",
+            decay=self.decay,
         )
 
     def completed(self) -> tuple["Settings", Checkpoint]:
         """These settings checked and with their defaults, and the network that they start from."""
         if self.steps and self.minutes:
             raise InputError("give --steps or --minutes, not both")
-        if tested := [spec for spec in self.data if spec.partition(":")[0] in TEST_SETS]:
-            raise InputError(
-                f"{tested[0]} is a test set, and training on it would spoil its scores"
-            )
+        if not 0 <= self.decay <= 1:
+            raise InputError(f"--decay is a share of the run, from 0 to 1, not {self.decay}")
         start = checkpoints.restore(self.init) if self.init else self._untrained()
+        both = start.blind_sigma is not None and self.sigma is None
         filled = dataclasses.replace(
             self,
             recipe=self.recipe or ("paper" if self.preset.startswith("paper") else "fast"),
-            noise=self.noise or ("camera" if start.blind else "known"),
+            noise=self.noise or ("camera" if start.blind else "both" if both else "known"),
             denoiser=self.denoiser or ("small" if self.model == "confidence" else ""),
         )
         if self.init and (self.preset or self.config or models.name_of(start.config) != self.model):
             given = dataclasses.replace(self._config(), batch_norm=start.config.batch_norm)
             if given != start.config:
                 raise InputError(f"{self.init}: not the network that --model and --preset name")
-        if filled.sigma is not None and filled.noise == "camera":
+        if filled.sigma is not None and filled.noise != "known":
             raise InputError("--sigma fixes the level of known noise, not of camera noise")
         recipe = filled.chosen_recipe
         gentle = 0.3 if self.init and filled.recipe == "fast" else 1.0
@@ -74,7 +79,18 @@ class Settings:
         )
         if filled.patch % start.config.multiple:
             raise InputError(f"--patch must be a multiple of {start.config.multiple}")
-        return filled, dataclasses.replace(start, blind=filled.noise == "camera")
+        blind_sigma = {
+            "known": None,
+            "camera": start.blind_sigma or models.UNKNOWN_SIGMA,
+            "both": models.UNKNOWN_SIGMA,
+        }[filled.noise]
+        blind = filled.noise == "camera"
+        return filled, dataclasses.replace(start, blind=blind, blind_sigma=blind_sigma)
+
+    def continuing(self, stored: Mapping[str, Any]) -> "Settings":
+        """These settings, with the defaults that a stored run was given when it started."""
+        derived = _DERIVED if self.minutes else (*_DERIVED, "steps")
+        return dataclasses.replace(self, **{x: getattr(self, x) or stored[x] for x in derived})
 
     def _config(self) -> models.Config:
         presets = models.PRESETS[self.model]
@@ -87,5 +103,7 @@ class Settings:
 
     def _untrained(self) -> Checkpoint:
         config = self._config()
-        # Each shape of kernel compiles its own draw, and the default generator compiles slowly.
-        return Checkpoint(config, models.initialise(config, jax.random.key(self.seed, impl="rbg")))
+        # Each shape of kernel compiles its own draw, which is quickest on CPU with this generator.
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            key = jax.random.key(self.seed, impl="rbg")
+            return Checkpoint(config, jax.device_get(models.initialise(config, key)))

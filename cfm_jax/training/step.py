@@ -1,4 +1,4 @@
-"""The training step: one jitted function, data-parallel over every device of every host."""
+"""The training step, data-parallel over every device of every host."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,17 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array
 
 from cfm_jax import models
-from cfm_jax.training.settings import Settings
 from cfm_jax.training.tasks import Task
-from data_pipelines.draws import Draws
-from data_pipelines.pool import Pool
-
-# What batches are made from: the images, and the task's frozen arrays.
-Source = tuple[Pool, models.Variables]
+from data_pipelines.datasets.pool import Pool
+from data_pipelines.synthesis.draws import Draws
+from data_pipelines.synthesis.sample import Sample
 
 
 class State(NamedTuple):
@@ -31,6 +28,10 @@ def _sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec(*axes))
 
 
+def _split_over_devices(batch: Any) -> Any:
+    return jax.lax.with_sharding_constraint(batch, _sharding("data"))
+
+
 def replicate(tree: Any) -> Any:
     """Puts a copy of arrays that every host holds on every device."""
     return jax.tree.map(
@@ -38,28 +39,37 @@ def replicate(tree: Any) -> Any:
     )
 
 
-def draw_batch(task: Task, source: Source, key: Array, size: int) -> Any:
-    """Patches that depend on the key alone, however many devices share them."""
-    pool, frozen = source
-    indices = jax.lax.with_sharding_constraint(jnp.arange(size), _sharding("data"))
-    batch = jax.vmap(lambda i: task.sample(Draws(jax.random.fold_in(key, i)), pool))(indices)
-    # The barrier stops XLA from synthesising the noise again inside each of its consumers.
-    batch = jax.lax.optimization_barrier(jax.lax.with_sharding_constraint(batch, _sharding("data")))
-    return task.prepare(frozen, batch)
+def make_batches(task: Task, size: int) -> Callable[[Pool, int, int], Sample]:
+    """`(pool, seed, batch number) -> patches`, the same however many devices share them.
+
+    This is compiled apart from the step, so training, validation and every network share it.
+    """
+
+    def batch(pool: Pool, seed: int, number: int) -> Sample:
+        key, parts, start = jax.random.fold_in(jax.random.key(seed), number), [], 0
+        for sampler, count in task.samplers(size):
+            indices = _split_over_devices(jnp.arange(start, start + count))
+            keys, start = jax.vmap(jax.random.fold_in, (None, 0))(key, indices), start + count
+            parts.append(jax.vmap(lambda key, draw=sampler: draw(Draws(key), pool))(keys))
+        return _split_over_devices(jax.tree.map(lambda *x: jnp.concatenate(x), *parts))
+
+    return jax.jit(batch)
 
 
 def make_step(
-    task: Task, settings: Settings, config: models.Config, compute: models.Compute
-) -> Callable[[State, Source, int, float], tuple[State, Array]]:
-    """`(state, source, step number, learning rate) -> (state, loss)`.
+    task: Task,
+    optimizer: optax.GradientTransformation,
+    config: models.Config,
+    compute: models.Compute,
+) -> Callable[[State, models.Variables, Sample, float], tuple[State, Array]]:
+    """`(state, task.frozen, patches, learning rate) -> (state, loss)`.
 
     A step that is not finite leaves the state as it was, and gives NaN as its loss.
     """
-    module, optimizer = models.build(config, compute), settings.chosen_recipe.optimizer
+    module = models.build(config, compute)
 
-    def step(state: State, source: Source, number: int, rate: float) -> tuple[State, Array]:
-        key = jax.random.fold_in(jax.random.key(settings.seed), number)
-        batch = draw_batch(task, source, key, settings.batch)
+    def step(state: State, frozen: Any, patches: Sample, rate: float) -> tuple[State, Array]:
+        batch = task.prepare(frozen, _split_over_devices(patches))
 
         def objective(params: Any) -> tuple[Array, dict[str, Any]]:
             statistics: dict[str, Any] = {}
@@ -77,22 +87,22 @@ def make_step(
         updates, moments = optimizer.update(gradients, state.optimizer, params)
         params = optax.apply_updates(params, optax.tree.scale(rate, updates))
         new = State({**statistics, "params": params}, moments)
-        finite = jnp.isfinite(loss + optax.tree.norm((gradients, new.variables)))
+        finite = jnp.isfinite(
+            loss + rate + optax.tree.norm(gradients) + optax.tree.norm(statistics)
+        )
         return optax.tree.where(finite, new, state), jnp.where(finite, loss, jnp.nan)
 
     return jax.jit(step, donate_argnums=0, out_shardings=_sharding())
 
 
 def make_report(
-    task: Task, config: models.Config, compute: models.Compute, size: int
-) -> Callable[[models.Variables, Source, int], Any]:
-    """`(variables, source, batch number) -> task.report`, on the same patches in every run."""
+    task: Task, config: models.Config, compute: models.Compute
+) -> Callable[[models.Variables, models.Variables, Sample], Any]:
+    """`(variables, task.frozen, patches) -> task.report`."""
     module = models.build(config, compute)
 
-    def report(variables: models.Variables, source: Source, number: int) -> Any:
-        batch = draw_batch(
-            task, source, jax.random.fold_in(jax.random.key(2**31 - 1), number), size
-        )
+    def report(variables: models.Variables, frozen: Any, patches: Sample) -> Any:
+        batch = task.prepare(frozen, _split_over_devices(patches))
         return task.report(lambda *inputs: module.apply(variables, *inputs), batch)
 
     return jax.jit(report, out_shardings=_sharding())

@@ -22,7 +22,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cfm_jax.inference.options import Options
 from cfm_jax.viewer.scene import Scene, Window
 from cfm_jax.viewer.session import Session
-from data_pipelines.errors import InputError, about, one_line
+from data_pipelines.errors import InputError, errors_naming, one_line
 from data_pipelines.files import FORMATS
 
 MOST_UPLOADED = 2**30  # Bytes, over a whole session.
@@ -156,7 +156,7 @@ def make_app(session: Session, port: int, secret: str) -> ASGIApp:
 
 def serve(session: Session, port: int, *, browser: bool) -> None:
     """Prints the address, and serves until Ctrl-C."""
-    with about(f"port {port}", "cannot be used", OSError):
+    with errors_naming(f"port {port}", "cannot be used", OSError):
         listener = socket.create_server(("127.0.0.1", port))
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     port, secret = listener.getsockname()[1], secrets.token_urlsafe(12)

@@ -22,7 +22,7 @@ from cfm_jax.inference.options import ENLARGERS, FILTERS, FUSIONS, Options, is_a
 from cfm_jax.viewer.memo import DeepImages
 from cfm_jax.viewer.scene import Scene
 from data_pipelines import files
-from data_pipelines.errors import InputError, about
+from data_pipelines.errors import InputError, errors_naming
 
 
 def _typed(path: Path) -> str:
@@ -76,7 +76,7 @@ class Session:
         if (reference or self._first.deep) and len(self.entries) > 1:
             raise InputError("--deep and --reference go with one input")
         for path in filter(None, (*inputs, reference, self._first.deep)):
-            with about(path, "cannot be read", OSError):
+            with errors_naming(path, "cannot be read", OSError):
                 path.stat()
         self._reference, self._model, self._sigma_file = reference, model, sigma_file
         self._confidence = {model: confidence}
@@ -158,7 +158,7 @@ class Session:
         if model not in self.describe()["models"]:
             raise InputError(f"{model} is not one of this page's models")
         sigma = request.options.sigma
-        with about(request.source, "cannot be read", OSError):
+        with errors_naming(request.source, "cannot be read", OSError):
             key = file, request.source.stat().st_mtime_ns, model, "map" if np.ndim(sigma) else sigma
         return open_jobs(self._load(model), request, lambda i: self._deep.of((key, i)))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from data_pipelines.atomic import atomic, refuse_existing
-from data_pipelines.errors import FileError, InputError, about
+from data_pipelines.errors import FileError, InputError, errors_naming
 from data_pipelines.files import photo, tiff_reading, tiff_writing
 from data_pipelines.files.picture import Frames, Metadata, Picture
 from data_pipelines.stack import ChannelAxis, Stack, from_array
@@ -72,12 +72,12 @@ def open_picture(
     """
 
     def guarded(stack: Stack) -> Stack:
-        read = about(path, "cannot be read", Exception)(stack.read)
+        read = errors_naming(path, "cannot be read", Exception)(stack.read)
         return dataclasses.replace(stack.with_colour(colour), read=read)
 
     with contextlib.ExitStack() as files:
         # The decoders raise every kind of exception on a damaged file.
-        with about(path, "cannot be read", Exception):
+        with errors_naming(path, "cannot be read", Exception):
             if not path.stat().st_size:
                 raise InputError("is empty")
             kind = _format_of(path)
@@ -105,7 +105,7 @@ def check_writable(path: Path, like: Picture, *, overwrite: bool = False) -> str
     kind = _format_of(path)
     if not overwrite:
         refuse_existing(path)
-    with about(path):
+    with errors_naming(path):
         if len(like.stacks) > 1 and kind != "tiff":
             raise InputError("only a .tif can hold several series")
         if kind not in ("tiff", "npy"):
@@ -127,7 +127,7 @@ def write_picture(path: Path, like: Picture, frames: Frames, *, overwrite: bool 
             _save_npy(draft, array[..., 0] if stack.shape[-1] == 1 else array)
         else:
             (frame,) = frames[0]
-            with about(path, "cannot be written", photo.Error):
+            with errors_naming(path, "cannot be written", photo.Error):
                 photo.write(draft, kind, frame, stack, like.metadata)
 
 

@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from data_pipelines.cache import cache_folder
-from data_pipelines.sources import Source
+from data_pipelines.datasets.sources import Source
 
 
 class ImageSetBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]

@@ -3,13 +3,10 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jax import Array
 
-from data_pipelines.draws import Draws
-from data_pipelines.patches import LUMA
-
-TO_YCC = np.array([LUMA, [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]], np.float32)
-FROM_YCC = np.linalg.inv(TO_YCC)
+from data_pipelines.synthesis.colour import FROM_YCC, TO_YCC, mix
+from data_pipelines.synthesis.draws import Draws
 
 # ITU-T T.81, tables K.1 and K.2.
 _LUMA_STEPS = np.array(
@@ -31,18 +28,14 @@ _DCT = np.cos(np.pi * np.outer(np.arange(8), np.arange(8) + 0.5) / 8).astype(np.
 _DCT[0] /= 2**0.5
 
 
-def mix(image: Array, matrix: Array | np.ndarray) -> Array:
-    """Applies a colour matrix."""
-    return jnp.dot(image, matrix.T, precision="highest")
-
-
 def _quantise(planes: Array, table: np.ndarray, quality: Array) -> Array:
     height, width, channels = planes.shape
     percent = jnp.where(quality < 50, 5000 / quality, 200 - 2 * quality)
     steps = jnp.floor(table * percent / 100 + 0.5).clip(1, 255) / 255
     blocks = planes.reshape(height // 8, 8, width // 8, 8, channels).transpose(0, 2, 4, 1, 3)
     basis, steps = np.kron(_DCT, _DCT), steps.reshape(1, 64)
-    blocks = mix(jnp.round(mix(blocks.reshape(-1, 64), basis) / steps) * steps, basis.T)
+    coefficients = jnp.dot(blocks.reshape(-1, 64), basis.T, precision="highest")
+    blocks = jnp.dot(jnp.round(coefficients / steps) * steps, basis, precision="highest")
     blocks = blocks.reshape(height // 8, width // 8, channels, 8, 8)
     return blocks.transpose(0, 3, 1, 4, 2).reshape(planes.shape)
 

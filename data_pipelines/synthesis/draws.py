@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import Array
 
-_SCALARS = 128
+_SCALARS = 192
 
 
 class Draws:
@@ -42,7 +42,7 @@ class Draws:
     def index(self, weights: Sequence[float] | Array) -> Array:
         """An index into `weights`, each as likely as its weight."""
         total = jnp.cumsum(jnp.asarray(weights, jnp.float32))
-        return jnp.sum(total[:-1] < self.uniform(0.0, total[-1]))
+        return jnp.sum(total[:-1] <= self.uniform(0.0, total[-1]))
 
     def normal(self, shape: tuple[int, ...]) -> Array:
         """A standard normal field."""

@@ -1,18 +1,15 @@
 """A folder or a TFDS name, as a list of images that load when they are asked for."""
 
 import contextlib
-import dataclasses
 import functools
 import io
 import logging
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
+from data_pipelines.datasets.example import Example, Kind
 from data_pipelines.errors import InputError, one_line
-from data_pipelines.files import find_images, read_pixels
+
+__all__ = ["TEST_SETS", "Example", "Kind", "open_dataset"]
 
 TEST_SETS = (
     *("set12", "bsd68", "cbsd68", "kodak24", "mcmaster", "urban100", "urban100_gray"),
@@ -20,15 +17,6 @@ TEST_SETS = (
 )
 # The names of a pair's halves, as folders or as the end of a file's name.
 _PAIRS = (("noisy", "clean"), ("noisy", "gt"), ("real", "mean"))
-
-
-@dataclasses.dataclass(frozen=True)
-class Example:
-    """A clean image and, in a set of real noise, its noisy twin. Each loads as [H, W, 1 or 3]."""
-
-    name: str
-    clean: Callable[[], np.ndarray]
-    noisy: Callable[[], np.ndarray] | None = None
 
 
 def open_dataset(spec: str, data_dir: Path | None = None) -> list[Example]:
@@ -42,10 +30,17 @@ def open_dataset(spec: str, data_dir: Path | None = None) -> list[Example]:
 
 
 def _from_folder(folder: Path) -> list[Example]:
+    from data_pipelines.files import find_images, read_pixels
+
     files = {path.relative_to(folder).as_posix(): path for path in find_images(folder)}
     if not files:
         raise InputError(f"{folder}: holds no images")
-    load = {name: functools.partial(read_pixels, path) for name, path in files.items()}
+
+    def example(*names: str) -> Example:
+        paths = [files[name] for name in names]
+        clean, *noisy = (functools.partial(read_pixels, path) for path in paths)
+        return Example(names[0], clean, *noisy, encoded=lambda: [p.read_bytes() for p in paths])
+
     for noisy, clean in _PAIRS:
         for form in ("{}/", "_{}."):
             marks = form.format(clean), form.format(noisy)
@@ -54,14 +49,14 @@ def _from_folder(folder: Path) -> list[Example]:
                 continue
             if odd := sorted(files.keys() ^ {*twins, *twins.values()}):
                 raise InputError(f"{folder}: holds noisy and clean pairs, but {odd[0]} is unpaired")
-            return [Example(name, load[name], load[twin]) for name, twin in twins.items()]
-    return [Example(name, load[name]) for name in files]
+            return [example(name, twin) for name, twin in twins.items()]
+    return [example(name) for name in files]
 
 
 def _from_tfds(name: str, split: str, data_dir: Path | None) -> list[Example]:
     import tensorflow_datasets as tfds
 
-    from data_pipelines.builders import BUILDERS
+    from data_pipelines.datasets.builders import BUILDERS
 
     tfds.core.utils.gcs_utils._is_gcs_disabled = True  # TFDS has no public switch for this.
     tfds.disable_progress_bar()
@@ -74,28 +69,25 @@ def _from_tfds(name: str, split: str, data_dir: Path | None) -> list[Example]:
         config = tfds.download.DownloadConfig(try_download_gcs=False)
         with contextlib.redirect_stdout(io.StringIO()):  # TFDS reports there, amid our results.
             builder.download_and_prepare(download_config=config)
+        features = set(builder.info.features.keys())
+        if "image" not in features:
+            raise InputError(f"{name}: this data set has no `image` feature")
+        keys = [key for key in ("image", "noisy") if key in features]
         records = builder.as_data_source(split)
+        undecoded = builder.as_data_source(
+            split, decoders=dict.fromkeys(keys, tfds.decode.SkipDecoding())
+        )
     except InputError:
         raise
     except (tfds.core.DatasetNotFoundError, ValueError, ImportError, OSError) as error:
         known = ", ".join(BUILDERS)
         cause = one_line(error)[:120]
         raise InputError(f"{name}: not a folder, nor one of {known}; TFDS says: {cause}") from error
-    features = set(builder.info.features.keys())
-    if "image" not in features:
-        raise InputError(f"{name}: this data set has no `image` feature")
 
-    def loader(index: int, key: str) -> Callable[[], Any]:
-        return lambda: records[index][key]
+    def example(index: int) -> Example:
+        clean, *noisy = (functools.partial(lambda key: records[index][key], key) for key in keys)
+        label = undecoded[index]["name"].decode() if name in BUILDERS else f"{name}[{index}]"
+        return Example(label, clean, *noisy, encoded=lambda: [undecoded[index][k] for k in keys])
 
     # Preparing shuffles the examples; the names put them back in order.
-    named = name in BUILDERS
-    examples = [
-        Example(
-            records[i]["name"].decode() if named else f"{name}[{i}]",
-            loader(i, "image"),
-            loader(i, "noisy") if "noisy" in features else None,
-        )
-        for i in range(len(records))
-    ]
-    return sorted(examples, key=lambda example: example.name)
+    return sorted(map(example, range(len(records))), key=lambda example: example.name)
