@@ -10,11 +10,14 @@ from cfm_jax.evaluation.tables import render
 SECTIONS = ("peers", "convolution", "features", "commands", "growth", "slider")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all)")
+parser.add_argument(
+    "sections", nargs="*", help=f"of {', '.join(SECTIONS)} (default: all); or accelerator"
+)
 parser.add_argument("--out", type=Path, default=Path("results"))
 options = parser.parse_args()
-if unknown := set(options.sections) - set(SECTIONS):
+if unknown := set(options.sections) - {*SECTIONS, "accelerator"}:
     parser.error(f"no section named {unknown.pop()}")
+runtime.allocate_gpu_memory_on_demand()
 runtime.keep_freed_memory()  # As the command line does. The peers gain from it as well.
 runtime.use_compilation_cache()
 options.out.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,6 @@
 """Us and the peers in turn, on 512x512 colour: time against PSNR on Kodak24 at sigma 50."""
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
 
 import bm3d
@@ -15,6 +14,7 @@ from skimage import restoration
 import cfm_jax
 from benchmarks import twins
 from benchmarks.timing import Tables, gradient_runner, noisy_photo, race, untrained
+from benchmarks.twins import DEVICE, Denoise
 from cfm_jax.evaluation.metrics import quality
 from cfm_jax.evaluation.tables import Row
 from cfm_jax.evaluation.trials import Trials
@@ -23,8 +23,7 @@ from cfm_jax.models import Compute
 from data_pipelines.datasets import open_dataset
 
 LEVEL = 50 / 255
-DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
-Denoise = Callable[[np.ndarray], np.ndarray]
+_in_pytorch = functools.partial(twins.on_arrays, sigma=LEVEL)
 
 # Each from its own paper; BM3D's from CFMNet's Table II. Our `paper` preset is timed untrained.
 PUBLISHED = {
@@ -33,23 +32,6 @@ PUBLISHED = {
     "DRUNet, PyTorch": 29.86,
     "BM3D": 28.44,
 }
-
-
-def _in_pytorch(module: torch.nn.Module, half: bool = False) -> Denoise:
-    module = module.eval().to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def denoise(image: np.ndarray) -> np.ndarray:
-        with torch.inference_mode(), torch.autocast(DEVICE, enabled=half):
-            x = twins.tensor(image[None], DEVICE)
-            return (
-                module(x, torch.full_like(x[:, :1], LEVEL))[0]
-                .permute(1, 2, 0)
-                .float()
-                .cpu()
-                .numpy()
-            )
-
-    return denoise
 
 
 def _plot(rows: list[Row], path: Path) -> None:

@@ -1,5 +1,8 @@
 """The paper's CFMNet and FFDNet in PyTorch, running our checkpoints with BatchNorm folded."""
 
+from collections.abc import Callable
+
+import jax
 import numpy as np
 import torch
 from flax import traverse_util
@@ -9,11 +12,26 @@ from torch.nn import functional
 from cfm_jax.checkpoints import Checkpoint
 
 BRANCHES = ("image", "condition")
+DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
+Denoise = Callable[[np.ndarray], np.ndarray]
 
 
 def tensor(batch: np.ndarray, device: str) -> Tensor:
     """From NHWC to PyTorch's channels-last."""
     return torch.tensor(batch, device=device).permute(0, 3, 1, 2)
+
+
+def on_arrays(module: torch.nn.Module, sigma: float, *, half: bool = False) -> Denoise:
+    """A module of `(noisy, sigma_map)`, as a function on [height, width, channels] on the host."""
+    module = module.eval().to(DEVICE, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def denoise(image: np.ndarray) -> np.ndarray:
+        with torch.inference_mode(), torch.autocast(DEVICE, enabled=half):
+            x = tensor(image[None], DEVICE)
+            deep = module(x, torch.full_like(x[:, :1], sigma))
+            return deep[0].permute(1, 2, 0).float().cpu().numpy()
+
+    return denoise
 
 
 class Twin(torch.nn.Module):

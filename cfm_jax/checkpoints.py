@@ -23,8 +23,10 @@ FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent / "weights"
 DESCRIPTION = "cfm.json"
 FILE_SUFFIX = ".npz"  # Of a checkpoint in one file.
-# The shipped denoisers that run by default, by whether they are blind.
-DEFAULTS = {False: "small", True: "small-blind"}
+_PLAIN = ".safetensors"
+DEFAULT = "small"
+# Endings of a shipped name: the same weights for unknown noise only, and their confidence network.
+BLIND, CONFIDENCE = "-blind", "-confidence"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,11 +58,6 @@ class Checkpoint:
         if isinstance(self.config, models.ConfidenceConfig):
             raise InputError(f"{name}: is a confidence network, not a denoiser")
         return self
-
-    @property
-    def heeds_level(self) -> bool:
-        """Whether this denoiser's result depends on the level that the user states."""
-        return not (self.blind or isinstance(self.config, models.DnCNNConfig))
 
     @functools.cached_property
     def identity(self) -> str:
@@ -133,7 +130,23 @@ def save(
 def shipped_names() -> list[str]:
     """The denoisers inside the package."""
     names = (path.parent.name for path in SHIPPED.glob(f"*/{DESCRIPTION}"))
-    return sorted(name for name in names if not name.endswith("-confidence"))
+    return sorted(x + ending for x in names if not x.endswith(CONFIDENCE) for ending in ("", BLIND))
+
+
+def _is_shipped(source: object) -> bool:
+    return isinstance(source, str) and source.removesuffix(CONFIDENCE) in shipped_names()
+
+
+def confidence_for(source: "str | os.PathLike[str] | Checkpoint") -> str | Path:
+    """The confidence network that goes with a denoiser: its own if it has one, else the default."""
+    if _is_shipped(source):
+        return f"{source}{CONFIDENCE}"
+    if (
+        not isinstance(source, Checkpoint)
+        and (own := Path(source).expanduser() / "confidence").is_dir()
+    ):
+        return own
+    return DEFAULT + CONFIDENCE
 
 
 def steps_of(run: Path) -> list[Path]:
@@ -143,15 +156,31 @@ def steps_of(run: Path) -> list[Path]:
 
 def locate(source: str | os.PathLike[str]) -> Path:
     """Where a shipped name, a checkpoint, or a run's latest checkpoint is."""
-    if isinstance(source, str) and source in (path.name for path in SHIPPED.iterdir()):
-        return SHIPPED / source
+    if _is_shipped(source):
+        return SHIPPED / str(source).replace(BLIND, "")
     path = Path(source).expanduser()
-    if (path / DESCRIPTION).is_file() or (path.suffix == FILE_SUFFIX and path.is_file()):
+    if (path / DESCRIPTION).is_file() or (path.suffix in (FILE_SUFFIX, _PLAIN) and path.is_file()):
         return path
     if steps := steps_of(path):
         return steps[-1]
     names = ", ".join(shipped_names())
     raise InputError(f"{source}: not a checkpoint, a training run or a shipped model ({names})")
+
+
+def version_of(source: str | os.PathLike[str]) -> object:
+    """Changes whenever `restore(source)` would give other weights."""
+    location = locate(source).resolve()
+    return location, location.stat().st_mtime_ns
+
+
+def _migrate(description: dict[str, Any]) -> dict[str, Any]:
+    """A description of any format version, as the newest has it."""
+    if description["format_version"] == 1:  # A denoiser then took one kind of noise.
+        tables = dict(description["calibration"])
+        if denoiser := tables.pop("denoiser", None):
+            tables = {"denoiser": denoiser, "known": tables, "blind": tables}
+        description = description | {"blind_sigma": None, "calibration": tables}
+    return description
 
 
 def _read_description(location: Path) -> dict[str, Any]:
@@ -196,11 +225,10 @@ def _check_shapes(folder: Path, config: models.Config, variables: models.Variabl
 
 def restore(source: str | os.PathLike[str]) -> Checkpoint:
     """Reads what `locate` finds, or `plain_weights`, as float32, on any number of devices."""
-    if (file := Path(source)).suffix == ".safetensors":
-        config, variables = plain_weights.read(file)
-        _check_shapes(file, config, variables)
+    if (folder := locate(source)).suffix == _PLAIN:
+        config, variables = plain_weights.read(folder)
+        _check_shapes(folder, config, variables)
         return Checkpoint(config, _cast(variables, "float32"))
-    folder = locate(source)
     try:
         description = _read_description(folder)
         if (version := description["format_version"]) > FORMAT_VERSION:
@@ -209,8 +237,9 @@ def restore(source: str | os.PathLike[str]) -> Checkpoint:
                 f"{FORMAT_VERSION}; upgrade cfm-jax"
             )
         config = models.make_config(description["model"], description["config"])
-        notes = {name: description[name] for name in ("blind", "provenance", "calibration")}
-        notes["blind_sigma"] = description["blind_sigma"] if version > 1 else None
+        names = "blind", "blind_sigma", "provenance", "calibration"
+        notes = {name: _migrate(description)[name] for name in names}
+        notes["blind"] |= _is_shipped(source) and str(source).endswith(BLIND)
     except InputError:
         raise
     except (

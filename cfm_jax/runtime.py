@@ -7,12 +7,18 @@ import gc
 import importlib.util
 import os
 import platform
+import re
 import sys
+import traceback
+import warnings
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from data_pipelines.cache import cache_folder
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h.
+_UNREADABLE_ENTRY = re.compile(r"Error reading persistent compilation cache entry for '(\w+)'")
 _keeping = False
 
 
@@ -23,8 +29,24 @@ def use_compilation_cache() -> None:
     # Training must also run where only JAX's own stack is installed.
     has_folder = "CFM_CACHE_DIR" in os.environ or importlib.util.find_spec("platformdirs")
     if has_folder and jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        folder = cache_folder() / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        _drop_damaged_entries(folder)
+
+
+def _drop_damaged_entries(folder: Path) -> None:
+    """JAX warns of an entry that it cannot read, and never replaces it. It has no other hook."""
+    show = warnings.showwarning
+
+    def drop_or_show(message: Any, *details: Any, **options: Any) -> None:
+        if not (damaged := _UNREADABLE_ENTRY.match(str(message))):
+            return show(message, *details, **options)
+        for entry in folder.glob(f"{damaged[1]}-*"):
+            with contextlib.suppress(OSError):
+                entry.unlink()
+
+    warnings.showwarning = drop_or_show
 
 
 def allocate_gpu_memory_on_demand() -> None:
@@ -36,7 +58,8 @@ def ignore_abandoned_reads() -> None:
     """When a checkpoint is damaged, Orbax's other reads end later, each with a traceback."""
 
     def report(failure: "sys.UnraisableHookArgs") -> None:
-        if str(failure.exc_value) != "Event loop is closed":
+        frames = traceback.walk_tb(failure.exc_traceback)
+        if not any(frame.f_globals["__name__"].startswith("asyncio.") for frame, _ in frames):
             sys.__unraisablehook__(failure)
 
     sys.unraisablehook = report

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -33,6 +34,7 @@ class Stack:
         colour: Whether the first three samples are red, green and blue.
         alpha: The samples that say how opaque a pixel is.
         channel_axis: The axis of `shape`, if any, on which frames are different channels.
+        mask: Gives, for a frame's index, which of its pixels hold no picture.
     """
 
     shape: tuple[int, ...]
@@ -41,6 +43,7 @@ class Stack:
     colour: bool = False
     alpha: tuple[int, ...] = ()
     channel_axis: int | None = None
+    mask: Callable[[int], np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "uif":
@@ -100,8 +103,11 @@ def from_array(
         colour = samples in (3, 4)
 
     def assemble(processed: Iterable[np.ndarray]) -> np.ndarray:
-        out = np.empty(array.shape, array.dtype)
-        for index, frame in zip(np.ndindex(leading), processed, strict=True):
+        first = next(processed := iter(processed))
+        out = np.empty(
+            array.shape, array.dtype if first.dtype.name == array.dtype.name else first.dtype
+        )
+        for index, frame in zip(np.ndindex(leading), chain([first], processed), strict=True):
             channels_last(out)[index] = frame
         return out
 
@@ -124,6 +130,10 @@ def from_pillow(image: Image.Image) -> tuple[Stack, Assemble]:
 
     def assemble(processed: Iterable[np.ndarray]) -> Image.Image:
         (pixels,) = processed
+        if pixels.dtype != frame.dtype:
+            if len(bands) > 1:
+                raise InputError("a PIL image cannot hold colour as float32; give an array")
+            return Image.fromarray(pixels[..., 0])
         out = Image.frombytes(image.mode, pixels.shape[1::-1], pixels.tobytes())
         out.info.update(image.info)
         return out

@@ -292,7 +292,18 @@ def test_narrower_formats_scale_or_refuse():
 @pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.9])
 @pytest.mark.parametrize(
     "name",
-    ["a.png", "a.jpg", "a.webp", "a.bmp", "a.tif", "a.npy", "ij.tif", "zip.tif", "a.ome.tif"],
+    [
+        "a.png",
+        "a.jpg",
+        "a.webp",
+        "a.bmp",
+        "a.tif",
+        "a.npy",
+        "ij.tif",
+        "zip.tif",
+        "a.ome.tif",
+        "one.tif",
+    ],
 )
 def test_a_truncated_file_is_refused_and_leaves_nothing(name, share, capfd):
     if name in ("ij.tif", "zip.tif", "a.ome.tif"):
@@ -303,6 +314,8 @@ def test_a_truncated_file_is_refused_and_leaves_nothing(name, share, capfd):
             compression="zip" in name,
             **({"metadata": None} if "zip" in name else {}),
         )
+    elif name == "one.tif":
+        tifffile.imwrite(name, random((5, 64, 64)), truncate=True)
     else:
         files.write_pixels(Path(name), random((64, 64, 3)))
     data = Path(name).read_bytes()

@@ -15,8 +15,8 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
 
+from cfm_jax.files.restore import Request
 from cfm_jax.inference import graph
-from cfm_jax.inference.files import Request
 from cfm_jax.inference.options import Options
 from cfm_jax.viewer import server
 from cfm_jax.viewer.session import Session

@@ -13,9 +13,10 @@ from tqdm import tqdm
 
 import cfm_jax
 from cfm_jax.cli.options import complain, printable, request_of
-from cfm_jax.inference import naming, tiling
+from cfm_jax.files import naming
+from cfm_jax.files.restore import open_pipelines, write_result
+from cfm_jax.inference import tiling
 from cfm_jax.inference.denoiser import Denoiser
-from cfm_jax.inference.files import open_jobs, write_result
 from data_pipelines.errors import InputError, errors_naming
 from data_pipelines.files import FORMATS
 
@@ -39,9 +40,9 @@ def _restore(
     progress: Callable[[float], None],
 ) -> dict[str, Any]:
     request, start = options.request(source), time.perf_counter()
-    with open_jobs(denoiser, request) as (picture, jobs):
+    with open_pipelines(denoiser, request) as (picture, pipelines):
         if not options.named:
-            output = naming.lossless(output, picture.metadata.cmyk)
+            output = naming.lossless(output, picture)
         maps = _maps(options, output)
         paths = [output, *maps.values()]
         read = {path.resolve() for path in (source, request.deep) if path}
@@ -57,7 +58,7 @@ def _restore(
             progress(1)
             return {**record, "status": "skipped"}
         channels = write_result(
-            picture, jobs, output, progress, **maps, overwrite=options.overwrite
+            picture, pipelines, output, progress, **maps, overwrite=options.overwrite
         )
     return {
         **record,
@@ -71,17 +72,21 @@ def _describe(record: dict[str, Any]) -> str:
     head = f"{record['input']} -> {record['output']}"
     if record["status"] == "skipped":
         return f"{head}: done already"
+    channels = record["channels"]
     lines = [
-        f"sigma {c['sigma']:.3g} ({c['noise']}), "
-        f"{c['model'] or 'another tool'}, weight {c['weight']:g}"
-        + ("" if c["calibrated"] else ", confidence not calibrated for this network")
-        for c in record["channels"]
-    ]
-    if "error_bound" in record:
-        lines.append(
-            "the bound is calibrated on simulated noise, and holds less often on real noise"
+        f"Noise: {channel['description']}. "
+        + (
+            "The image is unchanged."
+            if channel["noise"] == "none" and channel["model"]
+            else f"Model: {channel['model'] or 'another tool'}. Weight: {channel['weight']:g}."
         )
-    return f"{head}: {'; '.join(lines)}"
+        for channel in channels
+    ]
+    if not all(channel["calibrated"] for channel in channels):
+        lines.append("Confidence is not calibrated for this network.")
+    if any(channel["coarse"] for channel in channels):
+        lines.append("Integers are coarse for this signal; --dtype float32 keeps the fractions.")
+    return f"{head}: {' '.join(lines)}"
 
 
 def run_batch(options: argparse.Namespace) -> int:

@@ -23,6 +23,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="its result: 1, 2, 3 or 4 times the size",
     )
     add("-o", "--output", required=True, metavar="OUT", help="the file to write")
+    shared.add_deep_scale(parser)
     shared.add_denoising(parser)
     shared.add_writing(parser)
     parser.set_defaults(model="auto", confidence_model=None)

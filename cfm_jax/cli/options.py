@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from cfm_jax.inference.options import ENLARGERS, FILTERS, FUSIONS, Options
 
 if TYPE_CHECKING:
-    from cfm_jax.inference.files import Request
+    from cfm_jax.files.restore import Request
 
 
 class Parser(argparse.ArgumentParser):
@@ -51,9 +51,9 @@ def add_data_dir(parser: argparse.ArgumentParser) -> None:
 def add_model(parser: argparse.ArgumentParser) -> None:
     """Adds the choice of networks."""
     add = parser.add_argument
-    add(
-        "--model", default="auto", help="auto (default), small, small-blind, or a checkpoint or run"
-    )
+    text = "auto (default), fast, small, base, any of those with -blind, a checkpoint or a run"
+    add("--model", default="auto", help=text)
+    add("--best", action="store_true", help="average eight passes: slower, and a little better")
     add("--confidence-model", metavar="CHECKPOINT", help="a confidence network trained for --model")
 
 
@@ -89,7 +89,21 @@ def add_denoising(parser: argparse.ArgumentParser) -> None:
     add("--colour", action=argparse.BooleanOptionalAction, help=text)
     text = "for .npy: the axis of channels, or none for a stack of gray planes"
     add("--channel-axis", type=_axis, default="auto", metavar="AXIS", help=text)
+    add("--despeckle", action="store_true", help="remove hot pixels, which are otherwise kept")
+    text = "put back this share of the removed luminance noise, from 0 (default) to 1"
+    add("--grain", type=float, default=0.0, help=text)
+    add(
+        "--dtype",
+        choices=["float32"],
+        help="write the unrounded result (default: the input's type)",
+    )
     add_fusion(parser)
+
+
+def add_deep_scale(parser: argparse.ArgumentParser) -> None:
+    """Adds `--deep-scale`."""
+    text = "the deep file's value over the input's, for the same light (default: inferred)"
+    parser.add_argument("--deep-scale", type=positive(), metavar="RATIO", help=text)
 
 
 def add_writing(parser: argparse.ArgumentParser) -> None:
@@ -114,7 +128,7 @@ def options_of(options: argparse.Namespace, **changes: Any) -> Options:
 
 def request_of(options: argparse.Namespace) -> Callable[[Path], "Request"]:
     """Checks the options, reads a sigma map, and gives what makes each file's request."""
-    from cfm_jax.inference.files import Request
+    from cfm_jax.files.restore import Request
     from data_pipelines.files import read_pixels
 
     sigma = options.sigma

@@ -17,6 +17,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--reference", type=Path, metavar="FILE", help="the clean image of the one input")
     add("--port", type=int, default=0, help="default: any free one")
     add("--no-browser", action="store_true", help="only print the address")
+    shared.add_deep_scale(parser)
     shared.add_model(parser)
     shared.add_denoising(parser)
 

@@ -18,11 +18,11 @@ LEGEND = (
 
 
 def _measure(
-    trials: Trials, told: float, trial: Trial
+    trials: Trials, misstated: float, trial: Trial
 ) -> tuple[list[float], dict[str, np.ndarray]]:
     from scipy.stats import spearmanr
 
-    result = trials.restore(trial, told)
+    result = trials.restore(trial, misstated)
     rows, columns = (n // BLOCK for n in trial.clean.shape[:2])
     clean, deep, reliable = (
         x[None, : BLOCK * rows, : BLOCK * columns]
@@ -45,18 +45,18 @@ def _measure(
 
 
 def run(trials: Trials, sigmas: Sequence[float]) -> list[Row]:
-    """A row for each level, told truly, halved and doubled; or one for noise that is not told."""
+    """A row for each sigma, given rightly, halved and doubled; or one for unknown noise."""
     from cfm_jax.evaluation import plots
 
     levels: Sequence[float | None] = [None] if trials.real else sigmas
-    told_nothing = trials.real or trials.mode == "blind"
+    blind = trials.real or trials.mode == "blind"
     rows, cases = [], {}
-    for sigma, told in itertools.product(levels, (1,) if told_nothing else (1, 0.5, 2)):
+    for sigma, misstated in itertools.product(levels, (1,) if blind else (1, 0.5, 2)):
         ranks, each = zip(
-            *trials.each(functools.partial(_measure, trials, told), sigma), strict=True
+            *trials.each(functools.partial(_measure, trials, misstated), sigma), strict=True
         )
         blocks = {key: np.concatenate([image[key] for image in each]) for key in each[0]}
-        stated = None if sigma is None or told_nothing else float(told * sigma)
+        stated = None if sigma is None or blind else float(misstated * sigma)
         cases[f"sigma {sigma}, told {stated}" if sigma else "real noise"] = blocks
         (spearman, detail), coverage = np.mean(ranks, 0).tolist(), float(blocks["covered"].mean())
         rows.append(

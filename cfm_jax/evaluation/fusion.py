@@ -41,7 +41,7 @@ def _curve(
 
 
 def _cases(sigma: float) -> dict[str, tuple[float, str, float]]:
-    """Each case's true level, its protocol, and the level that the denoiser is told."""
+    """Each case's true sigma, its protocol, and the sigma that the denoiser is given."""
     return {
         f"sigma {sigma:g}": (sigma, "paper", sigma),
         f"sigma {1.2 * sigma:g} told {sigma:g}": (1.2 * sigma, "paper", sigma),
@@ -58,8 +58,8 @@ def run(trials: Trials, sigmas: Sequence[float]) -> list[Row]:
 
     variants = list(itertools.product(FUSIONS, (False, True)))
 
-    def measure(told: float, trial: Trial) -> tuple[float, Array, list[Array]]:
-        result = trials.restore(trial, told)
+    def measure(given: float, trial: Trial) -> tuple[float, Array, list[Array]]:
+        result = trials.restore(trial, given)
         images = trial.clean, trial.scaled(result.reliable), trial.scaled(result.deep)
         blocks = np.atleast_3d(result.confidence).min(-1)
         lines = [_curve(method, *images, blocks if guided else None) for method, guided in variants]
@@ -71,10 +71,10 @@ def run(trials: Trials, sigmas: Sequence[float]) -> list[Row]:
 
     cases = {name: case for sigma in sigmas for name, case in _cases(sigma).items()}
     curves, automatic, rows = {}, {}, []
-    for name, (sigma, protocol, told) in (
+    for name, (sigma, protocol, given) in (
         {"real noise": (1, "", 1)} if trials.real else cases
     ).items():
-        figures = trials.each(functools.partial(measure, told / (sigma or 1)), sigma, protocol)
+        figures = trials.each(functools.partial(measure, given / (sigma or 1)), sigma, protocol)
         weight, chosen, lines = (np.mean(x, 0, float) for x in zip(*figures, strict=True))
         curves[name] = {
             _label(*variant): line for variant, line in zip(variants, lines, strict=True)

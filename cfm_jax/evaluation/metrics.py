@@ -5,10 +5,12 @@ import functools
 import dm_pix
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jax import Array
+from jax.typing import ArrayLike
 
 from cfm_jax.barrier import materialize
 from cfm_jax.fusion.filters import separable
+from cfm_jax.psnr import psnr
 
 WINDOW = 7
 
@@ -26,4 +28,4 @@ def quality(clean: ArrayLike, image: ArrayLike) -> Array:
     box = functools.partial(separable, taps=jnp.full(WINDOW, 1 / WINDOW))
     k2 = 0.03 * (1 - 1 / WINDOW**2) ** 0.5
     ssim = dm_pix.ssim(a, b, filter_fn=box, k2=k2)
-    return jnp.stack([jnp.minimum(dm_pix.psnr(a, b), 100), ssim, dm_pix.mse(a, b)])
+    return jnp.stack([psnr(a, b), ssim, dm_pix.mse(a, b)])

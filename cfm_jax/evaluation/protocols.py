@@ -1,6 +1,14 @@
-"""The noise that test images are given. Images and levels are on a 0..1 scale."""
+"""The noise that test images are given. Images and sigmas are on a 0..1 scale."""
 
+import jax
 import numpy as np
+
+from data_pipelines.synthesis.detector import photon_counts
+
+
+def poisson(mean: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """Poisson counts, from as many draws of a standard normal."""
+    return np.asarray(jax.jit(photon_counts)(mean, normal), np.float64)
 
 
 def variant_map(height: int, width: int) -> np.ndarray:
@@ -12,20 +20,19 @@ def variant_map(height: int, width: int) -> np.ndarray:
 
 
 def corrupt(
-    clean: np.ndarray, level: float, protocol: str, rng: np.random.Generator
+    clean: np.ndarray, sigma: float, protocol: str, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The noisy image and its level, or map of levels.
+    """The noisy image and its sigma, or map of sigma.
 
     "paper" and "variant" are neither clipped nor rounded. "clipped" is an 8-bit file's pixels.
-    "poisson" has a mean variance of `level**2`.
+    "poisson" has a mean variance of `sigma**2`.
     """
-    levels = np.asarray(level * (variant_map(*clean.shape[:2]) if protocol == "variant" else 1))
+    sigma_map = np.asarray(sigma * (variant_map(*clean.shape[:2]) if protocol == "variant" else 1))
+    normal = rng.standard_normal(clean.shape, np.float32)
     if protocol == "poisson":
-        step = max(level**2, 1e-12) / max(clean.mean(), 1e-6)
-        return (step * rng.poisson(clean / step)).astype(np.float32), levels
-    noisy = clean + levels[..., None].astype(np.float32) * rng.standard_normal(
-        clean.shape, np.float32
-    )
-    return np.rint(255 * noisy.clip(0, 1)).astype(
-        np.uint8
-    ) if protocol == "clipped" else noisy, levels
+        photon = max(sigma**2, 1e-12) / max(clean.mean(), 1e-6)
+        return (photon * poisson(clean / photon, normal)).astype(np.float32), sigma_map
+    noisy = clean + np.atleast_3d(sigma_map).astype(np.float32) * normal
+    if protocol == "clipped":
+        noisy = np.rint(255 * noisy.clip(0, 1)).astype(np.uint8)
+    return noisy, sigma_map

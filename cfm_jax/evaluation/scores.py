@@ -8,6 +8,7 @@ from cfm_jax.evaluation.metrics import quality
 from cfm_jax.evaluation.published import published
 from cfm_jax.evaluation.tables import Row
 from cfm_jax.evaluation.trials import Trial, Trials
+from cfm_jax.psnr import psnr
 from data_pipelines.files import write_pixels
 
 LEGEND = "Means over images. PSNR in dB; SSIM with a uniform 7x7 window."
@@ -20,7 +21,9 @@ def _row(trials: Trials, sigma: float | None) -> Row:
     def measure(trial: Trial) -> list[float]:
         noisy = trial.scaled(trial.noisy)
         if trial.sigma is not None and mode == "network":
-            image = trials.denoiser.network().predict(noisy, trial.sigma / trial.full)
+            image = trials.denoiser.network().predict(
+                noisy, trial.sigma / trial.full, best=trials.options.best
+            )
         else:
             image = trial.scaled(trials.restore(trial).image)
         if trial.number == 0:
@@ -29,10 +32,9 @@ def _row(trials: Trials, sigma: float | None) -> Row:
             )
             name = protocol if sigma is None else f"{protocol}-{mode}-{sigma:g}"
             write_pixels(trials.path(name), strip, overwrite=True)
-        before = -10 * np.log10(np.mean(np.square(noisy - trial.clean)) + 1e-10)
-        return [before, *np.asarray(quality(trial.clean, image))[:2]]
+        return [float(psnr(trial.clean, noisy)), *np.asarray(quality(trial.clean, image))[:2]]
 
-    before, psnr, ssim = np.mean(trials.each(measure, sigma), 0, float).tolist()
+    before, after, ssim = np.mean(trials.each(measure, sigma), 0, float).tolist()
     paper = published(protocol, trials.name, sigma) if trials.whole else None
     return {
         "dataset": trials.name,
@@ -41,11 +43,11 @@ def _row(trials: Trials, sigma: float | None) -> Row:
         "mode": mode,
         "sigma": sigma and float(sigma),
         "noisy_psnr": before,
-        "psnr": psnr,
+        "psnr": after,
         "ssim": ssim,
         "paper_psnr": paper and paper[0],
         "paper_ssim": paper and paper[1],
-        "psnr_difference": paper and psnr - paper[0],
+        "psnr_difference": paper and after - paper[0],
         "ssim_difference": paper and ssim - paper[1],
     }
 

@@ -11,8 +11,9 @@ from tqdm.auto import tqdm
 
 from cfm_jax.evaluation import metrics, protocols
 from cfm_jax.inference import tiling
-from cfm_jax.inference.denoiser import Denoiser, Result
+from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.inference.options import Options
+from cfm_jax.inference.result import Result
 from data_pipelines.datasets import Example
 from data_pipelines.errors import InputError
 
@@ -96,9 +97,9 @@ class Trials:
         )
         return list(tqdm(figures, Path(self.name).name, count, False, disable=None, delay=1))
 
-    def restore(self, trial: Trial, told: float = 1.0) -> Result:
-        """The whole pipeline, told `told` times the true level; or nothing, if blind."""
+    def restore(self, trial: Trial, misstated: float = 1.0) -> Result:
+        """The whole pipeline, given `misstated` times the true sigma; or none, if blind."""
         options = dataclasses.asdict(self.options)
         if trial.sigma is not None and self.mode != "blind":
-            options |= {"sigma": told * trial.sigma, "data_range": trial.full}
+            options |= {"sigma": misstated * trial.sigma, "data_range": trial.full}
         return self.denoiser.restore(trial.noisy, **options)

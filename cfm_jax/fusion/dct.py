@@ -1,45 +1,39 @@
-"""The orthonormal 2-D DCT-II on the last two axes, by Makhoul's half-length FFT, and Eq. 7."""
+"""The orthonormal 2-D DCT-II on the last two axes, and CCID's Eq. 7.
+
+The transform is a matrix product. XLA's FFT on CPU waits for its own thread pool, so two at once
+can deadlock on a machine with two cores.
+"""
+
+import functools
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from cfm_jax.barrier import materialize
-
 _SCALE = 0.1  # Eq. 7's a.
 _WIDEST_AT = 0.05
 
 
-def _twiddles(n: int) -> np.ndarray:
-    k = np.arange(n // 2 + 1)
-    return (np.exp(-0.5j * np.pi * k / n) * np.sqrt(np.where(k, 2, 1) / n)).astype(np.complex64)
+_product = functools.partial(jnp.einsum, precision="highest")
 
 
-def _dct(x: Array) -> Array:
-    n, x = x.shape[-1], materialize(x)
-    z = jnp.fft.rfft(jnp.concatenate([x[..., ::2], x[..., 1::2][..., ::-1]], -1))
-    z *= jnp.broadcast_to(_twiddles(n), z.shape)
-    return jnp.concatenate([z.real, -z.imag[..., 1 : (n + 1) // 2][..., ::-1]], -1)
-
-
-def _idct(x: Array) -> Array:
-    n, half = x.shape[-1], (x.shape[-1] + 1) // 2
-    upper = jnp.concatenate([jnp.zeros_like(x[..., :1]), x[..., half:][..., ::-1]], -1)
-    z = x[..., : n // 2 + 1] - 1j * upper
-    v = jnp.fft.irfft(z * jnp.broadcast_to(1 / _twiddles(n), z.shape), n)
-    return jnp.stack([v[..., :half], v[..., ::-1][..., :half]], -1).reshape(*x.shape[:-1], -1)[
-        ..., :n
-    ]
+def _basis(n: int) -> Array:
+    """[frequency, place]. Its values come from a table, so that the graph holds no large constant."""
+    cosines = jnp.asarray(np.cos(np.pi * np.arange(4 * n) / (2 * n)) * (2 / n) ** 0.5, jnp.float32)
+    frequency, place = jnp.ogrid[:n, :n]
+    return jnp.where(frequency, cosines[frequency * (2 * place + 1) % (4 * n)], n**-0.5)
 
 
 def dct2(planes: Array) -> Array:
     """`scipy.fft.dctn(planes, axes=(-2, -1), norm="ortho")`."""
-    return _dct(_dct(planes).mT).mT
+    rows, columns = map(_basis, planes.shape[-2:])
+    return _product("...wu,vw->...uv", _product("...hw,uh->...wu", planes, rows), columns)
 
 
 def idct2(coefficients: Array) -> Array:
     """The inverse of `dct2`."""
-    return _idct(_idct(coefficients.mT).mT)
+    rows, columns = map(_basis, coefficients.shape[-2:])
+    return _product("...vh,vw->...hw", _product("...uv,uh->...vh", coefficients, rows), columns)
 
 
 def mask(weight: Array, n: int, reduction: Array | float = 1.0) -> Array:

@@ -1,9 +1,12 @@
-"""The Python API: `Denoiser` and its `Result`. See docs/python.md."""
+"""The Python API: `Denoiser`. See docs/python.md."""
 
+import copy
+import dataclasses
 import functools
+import inspect
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
@@ -11,10 +14,25 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from cfm_jax import checkpoints, models
-from cfm_jax.inference.job import Frame, Job
-from cfm_jax.inference.network import Network, Source
-from cfm_jax.inference.options import Options, is_auto
+from cfm_jax.inference.averaged import Averaged
+from cfm_jax.inference.finished import Finished
+from cfm_jax.inference.network import Model, Network, Source
+from cfm_jax.inference.options import ENLARGERS, Options, is_auto
+from cfm_jax.inference.pipeline import Frame, Pipeline
+from cfm_jax.inference.predictor import Predictor
+from cfm_jax.inference.restore import Predictors
+from cfm_jax.inference.result import Result
+from data_pipelines.errors import InputError
 from data_pipelines.stack import Assemble, ChannelAxis, Stack, from_array, from_pillow
+
+Keywords = ParamSpec("Keywords")
+Returned = TypeVar("Returned")
+
+
+class _Work(NamedTuple):
+    pipeline: Pipeline
+    frames: Iterator[Frame]
+    assemble: Assemble
 
 
 def _as_stack(image: Any, channel_axis: ChannelAxis, colour: bool | None) -> tuple[Stack, Assemble]:
@@ -22,135 +40,167 @@ def _as_stack(image: Any, channel_axis: ChannelAxis, colour: bool | None) -> tup
         stack, assemble = from_pillow(image)
         return stack.with_colour(colour), assemble
     if isinstance(image, jax.Array):
-        wide = np.asarray(image, np.float32 if image.dtype == jax.numpy.bfloat16 else None)
-        stack, assemble = from_array(wide, channel_axis, colour)
-        return stack, lambda frames: jax.numpy.asarray(assemble(frames), image.dtype)
+        narrow = image.dtype == jax.numpy.bfloat16
+        stack, assemble = from_array(
+            np.asarray(image, "f4" if narrow else None), channel_axis, colour
+        )
+        return stack, lambda frames: jax.numpy.asarray(
+            assemble(frames), image.dtype if narrow else None
+        )
+    if isinstance(image, np.ma.MaskedArray):
+        return _as_masked_stack(image, channel_axis, colour)
     return from_array(np.array(image), channel_axis, colour)
 
 
-def _frames(job: Job) -> Iterator[Frame]:
-    """With a bar that shows only on a terminal or in a notebook, and only for large images."""
-    hidden = True if job.pixels < 2**20 else None
-    with tqdm(total=job.pixels, leave=False, unit="px", unit_scale=True, disable=hidden) as bar:
-        yield from job.frames(bar.update)
+def _as_masked_stack(
+    image: np.ma.MaskedArray, channel_axis: ChannelAxis, colour: bool | None
+) -> tuple[Stack, Assemble]:
+    """Masked values do not count as picture, and come back as they were, with their mask."""
+    data, mask = np.array(image.data), np.array(np.ma.getmaskarray(image))
+    stack, assemble = from_array(data, channel_axis, colour)
+    masks = from_array(mask.view(np.uint8), channel_axis, False)[0]
+
+    def masked(frames: Any) -> np.ma.MaskedArray:
+        return np.ma.array(assemble(frames), mask=mask.copy(), fill_value=image.fill_value)
+
+    return dataclasses.replace(stack, mask=lambda index: masks.read(index).any(-1)), masked
 
 
-class Result:
-    """A restored image. Images come back with the input's kind, shape, type and units.
+def _frames(pipeline: Pipeline, progress: Callable[[float], object] | None) -> Iterator[Frame]:
+    """Without `progress`, large images get a bar on a terminal or in a notebook."""
+    hidden = True if progress or pipeline.pixels < 2**20 else None
+    lock, done = threading.Lock(), 0
+    with tqdm(
+        total=pipeline.pixels, leave=False, unit="px", unit_scale=True, disable=hidden
+    ) as bar:
 
-    `weight`, `sigma` and `model` are tuples if channels were denoised apart and differ in them.
-    """
+        def advance(pixels: int) -> None:
+            nonlocal done
+            with lock:
+                done += pixels
+                bar.update(pixels)
+                if progress:
+                    progress(min(done / pipeline.pixels, 1.0))
 
-    def __init__(self, job: Job, assemble: Assemble) -> None:
-        self._frames, self._assemble = list(_frames(job)), assemble
-        self._leading, self._summary = job.stack.shape[:-3], job.summary()
+        yield from pipeline.frames(advance)
 
-    def _each_channel(self, name: str) -> Any:
-        values = tuple(channel[name] for channel in self._summary)
-        return values[0] if len(set(values)) == 1 else values
 
-    def _blocks(self, name: str) -> np.ndarray:
-        maps = np.stack([frame.blocks(name) for frame in self._frames])
-        maps = maps.reshape(*self._leading, *maps.shape[1:])
-        return maps[..., 0] if maps.shape[-1] == 1 else maps
+def _taking_keywords_of(
+    start: Callable[Concatenate["Denoiser", Keywords], _Work],
+) -> Callable[
+    [Callable[[Any, _Work], Returned]], Callable[Concatenate["Denoiser", Keywords], Returned]
+]:
+    """Makes a method take the arguments of `start`, and be given its outcome."""
 
-    def fuse(self, weight: float | str = "auto") -> Any:
-        """The image at another weight, with no second pass through the networks."""
-        checked = Options(weight=weight).weight
-        return self._assemble(frame.fuse(checked) for frame in self._frames)
+    def decorate(finish: Callable[[Any, _Work], Returned]) -> Any:
+        @functools.wraps(finish)
+        def method(self: "Denoiser", *args: Keywords.args, **kwargs: Keywords.kwargs) -> Returned:
+            return finish(self, start(self, *args, **kwargs))
 
-    @functools.cached_property
-    def image(self) -> Any:
-        """The result: `deep` and `reliable`, fused at `weight`."""
-        return self._assemble(frame.fuse() for frame in self._frames)
+        returned = inspect.signature(finish).return_annotation
+        method.__signature__ = inspect.signature(start).replace(return_annotation=returned)  # type: ignore[attr-defined]
+        return method
 
-    @functools.cached_property
-    def deep(self) -> Any:
-        """The network's image."""
-        return self.fuse(1)
-
-    @functools.cached_property
-    def reliable(self) -> Any:
-        """The plain filter's image."""
-        return self.fuse(0)
-
-    @functools.cached_property
-    def confidence(self) -> np.ndarray:
-        """From 0 to 1 for each 8x8 block, with a last axis if channels were denoised apart."""
-        return self._blocks("confidence")
-
-    @functools.cached_property
-    def error_bound(self) -> np.ndarray | None:
-        """What `deep`'s mean absolute error stays under in nine blocks of ten, in its units.
-
-        None if the confidence network was not calibrated on this denoiser.
-        """
-        calibrated = self._each_channel("calibrated") is True
-        return self._blocks("error_bound") if calibrated else None
-
-    @property
-    def weight(self) -> Any:
-        """The weight that was given or chosen."""
-        return self._each_channel("weight")
-
-    @property
-    def sigma(self) -> Any:
-        """The noise's mean deviation, given or estimated, in the image's units."""
-        return self._each_channel("sigma")
-
-    @property
-    def model(self) -> Any:
-        """The name of the network that ran."""
-        return self._each_channel("model")
+    return decorate
 
 
 class Denoiser:
-    """Denoises with one network, or with whichever shipped one suits the noise."""
+    """Denoises, rates and fuses images. Make one with `cfm_jax.load` or `cfm_jax.wrap`."""
 
     def __init__(
-        self, model: Source = "auto", *, confidence: Source | None = None, tuned: bool = True
+        self,
+        model: Source = "auto",
+        *,
+        confidence: Source | None = None,
+        tuned: bool = True,
+        other: Predictor | None = None,
     ) -> None:
         compute = models.Compute.tuned(jax.devices()[0]) if tuned else models.Compute()
-        network = functools.partial(Network, confidence=confidence, compute=compute)
-        self._load: Any = functools.cache(network)
-        self._model, self._loading = model, threading.Lock()
-        if not is_auto(model):
-            self.network()
+        self._automatic, self._other = is_auto(model), other
+        self._model = Model(checkpoints.DEFAULT if self._automatic else model, confidence, compute)
+        self._decorate: Callable[[Predictor], Predictor] = lambda predictor: predictor
 
     def network(self, known: bool = True) -> Network:
-        """The network for noise whose level is known, or for any other noise."""
-        with self._loading:
-            return self._load(
-                checkpoints.DEFAULTS[not known] if is_auto(self._model) else self._model
-            )
+        """The network for noise whose sigma is known, or for any other noise."""
+        model, checkpoint = self._model, self._model.checkpoint
+        blind = checkpoint.blind or (not known and checkpoint.blind_sigma is not None)
+        return Network(
+            model, model.name + checkpoints.BLIND * (blind and self._automatic), blind=blind
+        )
 
-    def _job(
+    def with_predictors(self, decorate: Callable[[Predictor], Predictor]) -> "Denoiser":
+        """A copy that calls `decorate(network)` in place of its network, such as a cache."""
+        other = copy.copy(self)
+        other._decorate = decorate
+        return other
+
+    def pipeline(self, stack: Stack, options: Options, deep: Stack | None = None) -> Pipeline:
+        """Restores the frames of a `Stack` as they are asked for, such as those of a file."""
+        finished = None if deep is None else Finished(stack, deep, options.deep_scale)
+        other, guess = finished or self._other, None
+        if finished and finished.factor > 1:
+            stack, guess = finished.enlarged(options.filter), finished.back_projected()
+            options = dataclasses.replace(options, filter=options.filter or ENLARGERS[0])
+        elif options.filter in ENLARGERS:
+            raise InputError(f"{options.filter} is for a deep image that is larger than the input")
+
+        def predictors_for(white: bool) -> Predictors:
+            network = self.network(white)
+            estimate = self._decorate(Averaged(network) if options.best else network)
+            return Predictors(network, guess or estimate, other)
+
+        return Pipeline(stack, options, predictors_for, own_result=other is None)
+
+    def _start(
         self,
         image: Any,
-        deep: Any = None,
-        channel_axis: ChannelAxis = "auto",
+        *,
+        sigma: Any = "auto",
+        weight: float | str = "auto",
+        fusion: str = "dct",
+        filter: str | None = None,
+        strength: float | None = None,
+        guided: bool = True,
+        data_range: float | None = None,
+        grain: float = 0.0,
+        despeckle: bool = False,
+        best: bool = False,
+        dtype: Any = None,
         colour: bool | None = None,
-        **options: Any,
-    ) -> tuple[Job, Assemble]:
+        channel_axis: ChannelAxis = "auto",
+        deep: Any = None,
+        deep_scale: float | None = None,
+        progress: Callable[[float], object] | None = None,
+    ) -> _Work:
+        given = locals()
+        options = Options(
+            **{field.name: given[field.name] for field in dataclasses.fields(Options)}
+        )
         stack, assemble = _as_stack(image, channel_axis, colour)
-        if deep is None:
-            return Job(self.network, stack, Options(**options)), assemble
-        other, assemble_other = _as_stack(deep, channel_axis, colour)
-        job = Job(self.network, stack, Options(**options), other)
-        return job, assemble if job.stack is stack else assemble_other
+        other, assemble_other = (
+            (None, assemble) if deep is None else _as_stack(deep, channel_axis, colour)
+        )
+        pipeline = self.pipeline(stack, options, other)
+        assemble = assemble if pipeline.stack is stack else assemble_other
+        return _Work(pipeline, _frames(pipeline, progress), assemble)
 
-    def restore(self, image: Any, **options: Any) -> Result:
+    @_taking_keywords_of(_start)
+    def restore(self, work: _Work) -> Result:
         """Denoises a NumPy array, a JAX array or a PIL image, and keeps every part of the work.
 
         Args:
             image: Gray, RGB or RGBA of any size, or a stack of them; integers or floats.
-            **options: The fields of `Options`, and these. `channel_axis` is scikit-image's.
-                `colour=False` denoises three channels apart. `deep` is another tool's result, to
-                rate and fuse in place of the network's.
-        """
-        return Result(*self._job(image, **options))
+            colour: False denoises three channels apart.
+            channel_axis: As in scikit-image. None means a stack of gray planes.
+            deep: Another tool's result, to rate and fuse in place of the network's.
+            progress: Is called with the share of the work that is done, from a worker thread.
+                An exception that it raises cancels the work, and reaches the caller.
 
-    def __call__(self, image: Any, **options: Any) -> Any:
-        """`restore(image, **options).image`, with only a few frames' work in memory."""
-        job, assemble = self._job(image, **options)
-        return assemble(frame.fuse() for frame in _frames(job))
+        `Options` describes the other keywords.
+        """
+        return Result(work.pipeline, list(work.frames), work.assemble)
+
+    @_taking_keywords_of(_start)
+    def __call__(self, work: _Work) -> Any:
+        """`restore(image, ...).image`, with only a few frames' work in memory."""
+        return work.assemble(frame.fuse() for frame in work.frames)

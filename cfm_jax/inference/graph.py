@@ -1,7 +1,8 @@
-"""The compiled graph: reliable filter, denoiser, confidence network and fusion, on one tile.
+"""The compiled steps on one tile: before the predictor, the network itself, and after it.
 
-Images are [channels, height, width] on a 0..1 scale. Only the top left `extent` of a tile is
-image; the rest mirrors it. Weight, noise level and extent are traced, and so compile nothing.
+Images are [channels, height, width] on the 0..1 scale, and stay on the device between the steps.
+Only the top left `extent` of a tile is image; the rest mirrors it. Sigma, the transform and the
+extent are traced, so changing them compiles nothing.
 """
 
 import functools
@@ -13,76 +14,75 @@ from jax import Array
 
 from cfm_jax import fusion, models
 from cfm_jax.barrier import materialize
+from cfm_jax.confidence.inputs import network_inputs
 from cfm_jax.inference.tiling import mirrored
-from cfm_jax.models.confidence import BLOCK, block_error, confidence_of
+from cfm_jax.models.confidence import BLOCK, confidence_of
 from cfm_jax.models.layers import within
+from cfm_jax.noise import Curve
 
-# The automatic weight leaves 1 only for at least this share of the predicted squared error.
-_LEAST_GAIN = 0.04
 _MEAN_BLUR = 3.0  # In blocks.
+# In standard deviations of the noise: how far a hot pixel stands over its neighbours, and how
+# far from a clipping limit the noise is unbiased.
+_HOT, _CLIPPING_REACH = 5.0, 2.5
 
 
-class Spec(NamedTuple):
-    """What the graph is compiled for. Without a `filter`, the input is the reliable image."""
+class Settings(NamedTuple):
+    """What `assess` is compiled for. Without a `filter`, the input is the reliable image."""
 
-    denoiser: models.Config | None
-    rater: models.ConfidenceConfig
+    confidence: models.ConfidenceConfig
     compute: models.Compute
     filter: fusion.Filter | None
     fusion: str
     guided: bool
 
 
-class Inputs(NamedTuple):
-    """One tile, as NumPy or JAX arrays. `deep` and `target` may be None.
+class Context(NamedTuple):
+    """What is known of a tile besides its pixels.
 
     Attributes:
-        told: The level map for the denoiser, as [1, height, width].
-        deep: A deep image that exists already, in place of the denoiser's.
-        target: A guess at the clean image, in place of the confidence network's.
-        core: The rows and columns, as [[first, last], [first, last]], that count towards `costs`.
-        level: The noise's mean deviation over the whole image.
-        guard: How near to 0 and 1 clipping has biased the noise; -inf if it has not.
-        heeded: 1 if the confidence network knows how `deep` depends on `told`, and otherwise 0.
-        weight: NaN for the best one on this tile.
+        flat: Where there is no noise, as [1, height, width].
+        core: The rows and columns, as [[first, last], [first, last]], that this tile gives.
+        sigma: The noise's mean standard deviation over the whole image.
+        sigma_map: What the network was given, or zero if its result does not depend on that.
+        limits: The values at which the noise was clipped; infinite where it was not.
+        most_removed: The largest local root mean square that the network may remove.
     """
 
-    noisy: Any
-    told: Any
-    deep: Any
-    target: Any
+    flat: Any
     extent: Any
     core: Any
-    level: Any
-    guard: Any
-    heeded: Any
-    weight: Any
+    sigma: Any
+    sigma_map: Any
+    curve: Curve
+    limits: Any
+    most_removed: Any
 
 
-class Outputs(NamedTuple):
-    """`costs` is the predicted squared error at each candidate weight; it adds up over tiles."""
+class Assessment(NamedTuple):
+    """A tile's images, and maps with a value for each block.
+
+    Attributes:
+        error: The predicted mean absolute error of our network's image.
+        bound: Its 90% quantile, before calibration.
+        distance: How far `deep` is from that image.
+        slope: The size of a step on the 0..1 scale, in units of the transform.
+        costs: The predicted squared error at each candidate weight. It adds up over tiles.
+    """
 
     deep: Array
     reliable: Array
-    fused: Array
     error: Array
     bound: Array
+    distance: Array
+    slope: Array
     costs: Array
-    weight: Array
 
 
-def best_weight(costs: Array) -> Array:
-    """The candidate of least cost, or 1 if that gains too little."""
-    worthwhile = costs.min() < (1 - _LEAST_GAIN) * costs[-1]
-    return jnp.where(worthwhile, jnp.asarray(fusion.CANDIDATES)[costs.argmin()], 1.0)
-
-
-def _batch(planes: Array) -> Array:
-    return jnp.moveaxis(planes, 0, -1)[None]
-
-
-def _planes(batch: Array) -> Array:
-    return jnp.moveaxis(batch[0], -1, 0)
+def block_means(planes: Array) -> Array:
+    """The mean of each 8x8 block of each plane."""
+    channels, height, width = planes.shape
+    rows = materialize(planes).reshape(channels, height // BLOCK, BLOCK, width).mean(2)
+    return rows.reshape(channels, height // BLOCK, -1, BLOCK).mean(3)
 
 
 def _mirror(planes: Array, extent: Array, block: int = 1) -> Array:
@@ -100,67 +100,119 @@ def _box(shape: tuple[int, ...], first: Array, last: Array) -> Array:
     return (rows >= first[0]) & (rows < last[0]) & (columns >= first[1]) & (columns < last[1])
 
 
+@jax.jit
+def split_outliers(noisy: Array, sigma: Array, keep_hot: Array) -> tuple[Array, Array]:
+    """Takes hot pixels, and values far outside 0..1, out of what the networks and filters see.
+
+    Gives the rest, and what to add back to their results.
+    """
+    _, height, width = noisy.shape
+    padded = materialize(jnp.pad(noisy, ((0, 0), (1, 1), (1, 1)), "reflect"))
+    around = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
+    del around[4]
+    low, high = (functools.reduce(extreme, around) for extreme in (jnp.minimum, jnp.maximum))
+    margin = _HOT * sigma + high - low
+    mended = jnp.where((noisy > high + margin) | (noisy < low - margin), sum(around) / 8, noisy)
+    reach = 0.15 + 4 * sigma
+    inliers = mended.clip(-reach, 1 + reach)
+    return inliers, jnp.where(keep_hot, noisy, mended) - inliers
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def denoise(
     config: models.Config,
     compute: models.Compute,
     variables: models.Variables,
     noisy: Array,
-    told: Array,
+    sigma_map: Array,
     extent: Array,
 ) -> Array:
     """The network alone, as if the tile ended at the first size past `extent` that it accepts."""
     with within(-(-extent // config.multiple) * config.multiple, noisy.shape[1:]):
-        return _planes(models.run(config, compute, variables, _batch(noisy), _batch(told)))
+        inputs = (jnp.moveaxis(x, 0, -1)[None] for x in (noisy, sigma_map))
+        return jnp.moveaxis(models.run(config, compute, variables, *inputs)[0], -1, 0)
 
 
-def _keep_means(noisy: Array, deep: Array, inputs: Inputs) -> Array:
-    """Gives back the slowest part of what was removed, since noise has no mean."""
-    counted = (deep > inputs.guard) & (deep < 1 - inputs.guard)
-    counted &= _box(deep.shape, jnp.zeros(2, int), inputs.extent)
-    channels, height, width = deep.shape
-    rows = (channels, height // BLOCK, BLOCK, width)
+def _local_mean(planes: Array, weights: Array) -> Array:
+    """A weighted mean over about 50 pixels, which fades to zero where the weights are few."""
+    total, count = (
+        fusion.gaussian(block_means(x), _MEAN_BLUR) for x in (weights * planes, weights)
+    )
+    return jax.image.resize(total / jnp.maximum(count, 0.25), planes.shape, "linear")
 
-    def local_mean(x: Array) -> Array:
-        blocks = x.reshape(rows).mean(2).reshape(channels, height // BLOCK, -1, BLOCK).mean(3)
-        return fusion.gaussian(blocks, _MEAN_BLUR)
 
-    lost = local_mean(jnp.where(counted, noisy - deep, 0)) / (local_mean(1.0 * counted) + 1e-3)
-    return deep + jax.image.resize(lost, deep.shape, "linear")
+def _keep_brightness(noisy: Array, image: Array, inside: Array, context: Context) -> Array:
+    """Adds back the low-frequency residual, in linear values, since noise has no mean.
+
+    Clipped noise has one, so near a clipping limit the network's estimate stands.
+    """
+    curve, (low, high) = context.curve, context.limits
+    room = jnp.minimum(image - low, high - image) / context.sigma
+    weights = materialize(inside * (room - _CLIPPING_REACH + 1).clip(0, 1))
+    residual = (curve.linear(noisy) - curve.linear(image)) / curve.slope(image)
+    return image + weights * _local_mean(residual, weights)
+
+
+def _finish(noisy: Array, predicted: Array, inside: Array, context: Context) -> Array:
+    """Holds a network's image to the noise that there is, and makes it unbiased."""
+    removed = noisy - predicted
+    power = _local_mean((removed**2).mean(0, keepdims=True), 1.0 * inside)
+    deep = noisy - removed * jnp.minimum(1, context.most_removed * jax.lax.rsqrt(power + 1e-20))
+    deep = _keep_brightness(noisy, materialize(deep + context.curve.bias(deep)), inside, context)
+    return materialize(_mirror(jnp.where(context.flat, noisy, deep), context.extent))
+
+
+def _costs(
+    settings: Settings, reliable: Array, deep: Array, target: Array, error: Array, votes: Array
+) -> Array:
+    confidence = confidence_of(error) if settings.guided else None
+    costs = fusion.squared_errors(reliable, deep, target, votes, confidence, settings.fusion)
+    # A Gaussian error's mean square is pi / 2 times its mean size squared.
+    at_one = jnp.sum(block_means(1.0 * votes) * error[None] ** 2) * BLOCK**2 * jnp.pi / 2
+    return costs + at_one - costs[-1]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def restore(
-    spec: Spec, denoiser: models.Variables | None, rater: models.Variables, inputs: Inputs
-) -> Outputs:
-    """Everything for one tile, in one call."""
-    # Hot pixels and bright spots far outside the networks' range go round them.
-    reach = 0.5 + 4 * inputs.level
-    noisy = inputs.noisy.clip(-reach, 1 + reach)
-    excess, deep = inputs.noisy - noisy, inputs.deep
-    if deep is None:
-        deep = denoise(spec.denoiser, spec.compute, denoiser, noisy, inputs.told, inputs.extent)
-        deep = _mirror(_keep_means(noisy, deep, inputs) + excess, inputs.extent)
-    deep = materialize(deep)
-    reliable = spec.filter(inputs.noisy, inputs.level) if spec.filter else inputs.noisy
+def assess(
+    settings: Settings,
+    variables: models.Variables,
+    noisy: Array,
+    outliers: Array,
+    predicted: Array,
+    other: Array | None,
+    context: Context,
+) -> Assessment:
+    """Finishes and rates our network's `predicted` image, and makes the reliable one.
 
-    if inputs.target is None:
-        usual = fusion.Filter(strength=None if spec.rater.compact else 2.0)(noisy, inputs.level)
-        seen = (noisy, usual, (deep - excess).clip(-reach, 1 + reach), inputs.told * inputs.heeded)
-        with within(-(-inputs.extent // BLOCK) * BLOCK, deep.shape[1:]):
-            rating: Any = models.build(spec.rater, spec.compute).apply(rater, *map(_batch, seen))
-        error, bound, target = rating.error, rating.bound, deep + _planes(rating.correction)
-    else:
-        target = inputs.target
-        error = bound = block_error(_batch(target), _batch(deep))
-    error = _mirror(error.clip(0), inputs.extent, BLOCK)[0]
-    confidence = confidence_of(error) if spec.guided else None
-
-    core = _box(deep.shape, *inputs.core.T)
-    costs = fusion.squared_errors(reliable, deep, target, core, confidence, spec.fusion)
-    # A Gaussian error's mean square is pi / 2 times its mean size squared.
-    at_one = jnp.sum(core[0, ::BLOCK, ::BLOCK] * error**2) * (len(deep) * BLOCK**2 * jnp.pi / 2)
-    costs += at_one - costs[-1]
-    weight = jnp.where(jnp.isnan(inputs.weight), best_weight(costs), inputs.weight)
-    fused = fusion.fuse(reliable, deep, weight, confidence, method=spec.fusion)
-    return Outputs(deep, reliable, fused, error, bound[0], costs, weight)
+    If there is an `other` predictor's image, that is the deep one, and ours judges it.
+    """
+    inside = _box(noisy.shape, jnp.zeros(2, int), context.extent) & ~context.flat
+    if settings.filter:
+        ours = _finish(noisy, predicted, inside, context)
+        reliable = materialize(settings.filter(noisy, context.sigma))
+        # A filter keeps the mean of stabilised values, which is not that of linear ones.
+        reliable = jax.lax.cond(
+            context.curve.length == 1,
+            lambda: reliable,
+            lambda: _mirror(_keep_brightness(noisy, reliable, inside, context), context.extent),
+        )
+        reliable = jnp.where(context.flat, noisy, reliable)
+        seen = network_inputs(settings.confidence, noisy, ours, context.sigma, context.sigma_map)
+        with within(-(-context.extent // BLOCK) * BLOCK, noisy.shape[1:]):
+            module = models.build(settings.confidence, settings.compute)
+            rating: Any = module.apply(variables, *(x[None] for x in seen))
+        error, bound = _mirror(rating.error.clip(0), context.extent, BLOCK)[0], rating.bound[0]
+        correction = jnp.moveaxis(rating.correction[0], -1, 0)
+        # No block may outvote the others by more than its noise allows.
+        target = ours + correction.clip(-2 * context.sigma, 2 * context.sigma) + outliers
+        ours, reliable = ours + outliers, reliable + outliers
+    else:  # Super-resolution has no noise to judge by, and `predicted` is a guess at the truth.
+        ours = target = predicted
+        reliable = noisy + outliers
+        error = bound = jnp.zeros(block_means(noisy).shape[1:])
+    deep = ours if other is None else other
+    distance = jnp.zeros_like(error) if other is None else block_means(abs(deep - ours)).mean(0)
+    votes = inside & _box(noisy.shape, *context.core.T) & (outliers == 0)
+    costs = _costs(settings, reliable, deep, target, jnp.hypot(error, distance), votes)
+    slope = context.curve.slope(block_means(ours)).mean(0)
+    return Assessment(deep, reliable, error, bound, distance, slope, costs)

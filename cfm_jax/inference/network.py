@@ -1,104 +1,123 @@
 """A checkpoint that is ready to run."""
 
 import functools
-import math
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from cfm_jax import checkpoints, models
 from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.confidence.calibration import Calibration
 from cfm_jax.inference import graph, tiling
+from cfm_jax.inference.averaged import Averaged
+from cfm_jax.inference.predictor import Place
 from data_pipelines.errors import InputError
 
 Source = str | os.PathLike[str] | Checkpoint
 
-_FEATURES_A_TILE = 20 * 1024**2
-
-
-def _restored(source: Source) -> Checkpoint:
-    return source if isinstance(source, Checkpoint) else checkpoints.restore(source)
+_FEATURES_A_TILE = 20 * 1024**2  # About half a gigabyte of work.
 
 
 class Weights:
     """Variables with BatchNorm folded, copied to each device when it first needs them."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, source: Source) -> None:
+        self.checkpoint = source if isinstance(source, Checkpoint) else checkpoints.restore(source)
         self.config: Any
-        self.config, variables = models.fold(checkpoint.config, checkpoint.variables)
-        self.on = functools.cache(lambda device: jax.device_put(variables, device))
+        self.config, self.variables = models.fold(self.checkpoint.config, self.checkpoint.variables)
+        self.on = functools.cache(lambda device: jax.device_put(self.variables, device))
 
 
-class Network:
-    """A denoising network, and the confidence network that rates it."""
+class Model:
+    """A denoiser's weights, with the confidence network that rates it."""
 
     def __init__(self, source: Source, confidence: Source | None, compute: models.Compute) -> None:
         self.name = "checkpoint" if isinstance(source, Checkpoint) else os.fspath(source)
-        self.checkpoint, self.compute = _restored(source).as_denoiser(self.name), compute
-        self.weights = Weights(self.checkpoint)
-        self._confidence = confidence
+        self.weights, self.compute = Weights(source), compute
+        self.checkpoint = self.weights.checkpoint.as_denoiser(self.name)
+        self._confidence = confidence or checkpoints.confidence_for(source)
 
     @functools.cached_property
-    def _rating(self) -> Checkpoint:
-        nearest = checkpoints.DEFAULTS[self.checkpoint.blind]
-        shipped = self.name if self.name in checkpoints.shipped_names() else nearest
-        checkpoint = _restored(self._confidence or f"{shipped}-confidence")
-        if not isinstance(checkpoint.config, models.ConfidenceConfig):
-            raise InputError(f"{self._confidence}: is a denoiser, not a confidence network")
-        return checkpoint
-
-    @functools.cached_property
-    def rater(self) -> Weights:
+    def confidence(self) -> Weights:
         """The confidence network."""
-        return Weights(self._rating)
+        weights = Weights(self._confidence)
+        if not isinstance(weights.config, models.ConfidenceConfig):
+            raise InputError(f"{self._confidence}: is a denoiser, not a confidence network")
+        return weights
 
-    @property
-    def calibration(self) -> Mapping[str, Any] | None:
-        """What makes the rater's bound hold 90% of the time; None if it rated other weights."""
-        tables = self._rating.calibration
-        return tables if tables.get("denoiser") == self.checkpoint.identity else None
 
-    def tiles(self, size: tuple[int, ...]) -> list[tiling.Tile]:
-        """Tiles that overlap by what this network sees, and that fit in about half a gigabyte."""
-        config = self.weights.config
+class Network:
+    """A model as a `Predictor`, for known noise or, if `blind`, for unknown noise."""
+
+    def __init__(self, model: Model, name: str, *, blind: bool) -> None:
+        self.model, self.name, self.blind = model, name, blind
+        self.checkpoint, self.compute = model.checkpoint, model.compute
+        config = model.weights.config
+        self.multiple: int = config.multiple
         if isinstance(config, models.CFMNetConfig):
-            halo = max(72, 4 * config.multiple * config.modules[-1])
+            self.halo = max(72, 2 * config.multiple * config.modules[-1] * config.operations)
             features = config.image_widths[0] / (4 if config.compact else 1)
         else:
-            halo = max(48, config.depth * config.multiple)
+            self.halo = max(48, config.depth * config.multiple)
             features = config.width / config.multiple**2
-        grid = max(tiling.GRID, config.multiple)
-        most = max(512**2, _FEATURES_A_TILE / features, (4 * halo) ** 2)
-        if math.prod(size) > tiling.LARGE_IMAGE:  # The image itself then needs the memory.
-            most = min(most, max(768**2, (4 * halo) ** 2))
-        return tiling.plan(size, halo, most, grid)
+        self.most_pixels = max(512**2, _FEATURES_A_TILE / features)
 
-    def told(self, level: np.ndarray, tile: tiling.Tile) -> np.ndarray:
-        """The level map of a tile, from the image's level or map."""
-        level = np.array(self.checkpoint.blind_sigma) if self.checkpoint.blind else level
-        shape = 1, tile.rows.side, tile.columns.side
-        return np.broadcast_to(tile.cut(level) if level.ndim else level, shape).astype(np.float32)
+    @property
+    def identity(self) -> object:
+        return self.checkpoint.identity, self.blind, self.compute
 
-    def predict(self, noisy: np.ndarray, level: Any) -> np.ndarray:
-        """The network alone, as papers test it: [height, width, channels] on a 0..1 scale."""
+    @property
+    def uses_sigma(self) -> bool:
+        """Whether the result depends on the sigma map."""
+        return not (self.blind or isinstance(self.checkpoint.config, models.DnCNNConfig))
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """What makes the error bound hold 90% of the time; None if it is for other weights."""
+        stored = self.model.confidence.checkpoint.calibration
+        return Calibration.stored_for(stored, self.checkpoint, blind=self.blind)
+
+    def _given(self, sigma_map: Any) -> Any:
+        return 0 * sigma_map + self.checkpoint.blind_sigma if self.blind else sigma_map
+
+    def __call__(self, noisy: Any, sigma_map: Any, place: Place) -> Array:
+        weights, extent = self.model.weights, np.array(place.tile.extent)
+        variables = weights.on(place.device)
+        noisy = jax.device_put(noisy, place.device)
+        return graph.denoise(
+            weights.config, self.compute, variables, noisy, self._given(sigma_map), extent
+        )
+
+    def apply(self, x: Any, sigma: Any) -> Array:
+        """The network alone, in pure JAX and float32: `jit`, `grad` and `vmap` work on it.
+
+        Args:
+            x: [height, width, 1 or 3] on a 0..1 scale, of any size.
+            sigma: The noise's standard deviation on that scale: a number, or [height, width].
+        """
+        x, sigma, weights = jnp.asarray(x, jnp.float32), jnp.asarray(sigma), self.model.weights
+        if x.ndim != 3 or x.shape[-1] not in (1, 3):
+            raise InputError(f"the image must be [height, width, 1 or 3], not {x.shape}")
+        sigma_map = jnp.broadcast_to(jnp.atleast_3d(sigma), (*x.shape[:2], 1)).astype(x.dtype)
+        inputs = (y[None] for y in (x, self._given(sigma_map)))
+        return models.run_any_size(weights.config, weights.variables, *inputs)[0]
+
+    def predict(self, noisy: np.ndarray, level: Any, *, best: bool = False) -> np.ndarray:
+        """`apply` on NumPy arrays, in tiles and at the device's fastest precision.
+
+        `level` is sigma. `best` averages eight flipped and shifted passes.
+        """
+        predictor = Averaged(self) if best else self
         planes = np.moveaxis(np.asarray(noisy, np.float32), -1, 0)
-        clean = np.empty(noisy.shape, np.float32)
 
-        def work(tile: tiling.Tile) -> None:
-            window = planes[:, *tile.window()]
-            inputs = (
-                tile.pad(window),
-                self.told(np.asarray(level), tile),
-                np.array(window.shape[1:]),
-            )
-            with tiling.free_device() as device:
-                deep = graph.denoise(
-                    self.weights.config, self.compute, self.weights.on(device), *inputs
-                )
-                clean[tile.core()] = np.moveaxis(tile.trim(deep), 0, -1)
+        def work(tile: tiling.Tile, device: Any) -> list[Any]:
+            return [
+                predictor(tile.cut(planes), tile.cut_map(np.asarray(level)), Place(tile, device))
+            ]
 
-        list(tiling.in_parallel(work, self.tiles(noisy.shape[:2])))
-        return clean
+        tiles = tiling.plan(noisy.shape[:2], self.halo, self.most_pixels, self.multiple)
+        return np.moveaxis(tiling.run(work, tiles)[0], 0, -1)

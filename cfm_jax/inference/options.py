@@ -42,6 +42,12 @@ class Options:
         strength: The filter's, in place of one that follows the noise: see `fusion.Filter`.
         guided: Whether confidence adjusts the weight from place to place.
         data_range: The image's full scale, in place of the inferred one.
+        grain: The share of the removed luminance noise to put back, from 0 to 1.
+        despeckle: Whether to remove hot pixels, which are otherwise kept.
+        best: Whether to average eight flipped and shifted passes of the network.
+        dtype: "float32" for the unrounded result, in place of the input's type.
+        deep_scale: Another tool's value over the input's for the same light, in place of the
+            inferred ratio.
     """
 
     sigma: Any = "auto"
@@ -51,6 +57,11 @@ class Options:
     strength: float | None = None
     guided: bool = True
     data_range: float | None = None
+    grain: float = 0.0
+    despeckle: bool = False
+    best: bool = False
+    dtype: Any = None
+    deep_scale: float | None = None
 
     def __post_init__(self) -> None:
         sigma, strength = self.sigma, self.strength
@@ -60,8 +71,13 @@ class Options:
             raise InputError(f"weight must be auto or from 0 to 1, not {self.weight}")
         _check_choice("fusion", self.fusion, FUSIONS)
         _check_choice("filter", self.filter or FILTERS[0], FILTERS + ENLARGERS)
-        if self.data_range is not None and not (is_number(self.data_range) and self.data_range):
-            raise InputError(f"data_range must be above 0, not {self.data_range}")
+        for name in ("data_range", "deep_scale"):
+            if (value := getattr(self, name)) is not None and not (is_number(value) and value):
+                raise InputError(f"{name} must be above 0, not {value}")
+        if not is_number(self.grain, 0, 1):
+            raise InputError(f"grain must be from 0 to 1, not {self.grain}")
+        if self.dtype is not None:
+            _check_choice("dtype", getattr(self.dtype, "__name__", str(self.dtype)), ("float32",))
         if self.filter == "median" and strength not in (None, 3, 5, 7):
             raise InputError(f"the median's strength is its side: 3, 5 or 7, not {strength}")
         if strength is not None and not is_number(strength, 0.01, _WIDEST_BLUR):

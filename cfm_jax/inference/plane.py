@@ -1,173 +1,153 @@
-"""Restores one gray or RGB plane of any size, through tiles."""
+"""A restored gray or RGB plane, which can be fused at any weight."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from cfm_jax import calibration, fusion
+from cfm_jax import fusion
 from cfm_jax.inference import graph, tiling
-from cfm_jax.inference.network import Network
-from cfm_jax.inference.options import ENLARGERS, FILTERS, Options, is_auto
-from cfm_jax.inference.scaling import Scale
+from cfm_jax.inference.options import Options, is_auto
+from cfm_jax.inference.rounding import cast, is_coarse
 from cfm_jax.models.confidence import BLOCK, confidence_of
+from cfm_jax.noise import Transform
+from data_pipelines.synthesis.colour import TO_YCC
 
-# Is told how many more pixels are done. It may raise, to stop the work.
-Progress = Callable[[int], object]
-
-_CLIPPING_REACH = 2.5  # In deviations of the noise.
+_ROUNDING_ERROR = 0.3
 
 
-class Given(NamedTuple):
-    """A deep image that needs no network, as planes on the 0..1 scale. See `graph.Inputs`."""
-
-    deep: np.ndarray
-    target: np.ndarray | None = None
-    foreign: bool = True
+@jax.jit
+def _block_distance(a: jax.Array, b: jax.Array) -> jax.Array:
+    return graph.block_means(jnp.abs(a - b)).mean(0)
 
 
 @dataclasses.dataclass(eq=False)
 class Plane:
-    """A restored plane. `deep` and `reliable` are [channels, height, width] on the 0..1 scale.
+    """`deep` and `reliable` are [channels, height, width] on the 0..1 scale of `transform`.
 
     Attributes:
         source: The input, as [height, width, channels].
-        error: The predicted mean absolute error of each block, on the 0..1 scale.
-        error_bound: In the image's units; None without a calibrated confidence network.
-        auto_weight: The weight of least predicted error.
+        hidden: Which of its pixels are wholly transparent, if any.
+        model: The network's name, or None if another tool made `deep`.
+        error: The predicted mean absolute error of each block of `deep`, on the 0..1 scale.
+        bound: What that stays under nine times in ten; None if confidence is not calibrated.
+        slope: The image's units in a unit of that scale, for each block.
+        best_weight: The weight of least predicted error.
+        limits: The least and the greatest value of an integer `source`.
         reduction: For a preview, how many times smaller than the real plane it is.
     """
 
     source: np.ndarray
-    scale: Scale
+    hidden: np.ndarray | None
+    transform: Transform
     options: Options
     model: str | None
     deep: np.ndarray
     reliable: np.ndarray
     error: np.ndarray
-    error_bound: np.ndarray | None
-    auto_weight: float
+    bound: np.ndarray | None
+    slope: np.ndarray
+    best_weight: float
+    limits: tuple[Any, Any] | None = None
     reduction: int = 1
-    _fused: np.ndarray | None = dataclasses.field(default=None, init=False)
 
-    def resolve(self, weight: float | str | None) -> float:
-        """A weight as a number, where None stands for the one in `options`."""
-        weight = self.options.weight if weight is None else weight
-        return self.auto_weight if is_auto(weight) else float(weight)
+    def __post_init__(self) -> None:
+        if self.limits is None and self.source.dtype.kind in "ui":
+            self.limits = self.source.min(), self.source.max()
 
     @property
     def weight(self) -> float:
-        """The weight in use."""
-        return self.resolve(None)
+        """The weight that was given or chosen."""
+        return self.resolve(self.options.weight)
+
+    def resolve(self, weight: float | str) -> float:
+        """A weight, which may be "auto", as a number."""
+        return self.best_weight if is_auto(weight) else float(weight)
 
     @property
     def confidence(self) -> np.ndarray:
         """CCID's confidence in each block, from 0 to 1."""
         return confidence_of(self.error)
 
-    def summary(self) -> dict[str, object]:
-        """What was found and chosen."""
-        found = "white" if self.scale.known else "structured"
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of the results."""
+        return np.dtype(self.options.dtype or self.source.dtype)
+
+    def summary(self) -> dict[str, Any]:
+        """What was found and chosen, as JSON holds it."""
+        noise = self.transform.noise
+        measured = {
+            k: v for k, v in dataclasses.asdict(noise).items() if k not in ("kind", "sigma")
+        }
         return {
             "model": self.model,
-            "sigma": float(self.scale.sigma.mean()),
-            "noise": found if self.scale.estimated else "given",
+            "sigma": noise.sigma,
+            "noise": noise.kind,
+            "noise_model": measured,
+            "description": str(noise),
             "weight": self.weight,
-            "calibrated": self.error_bound is not None,
+            "calibrated": self.bound is not None,
+            "coarse": is_coarse(self.transform, self.dtype),
         }
 
-    def fuse(self, weight: float) -> np.ndarray:
-        """The fused image, with the type and in the units of `source`."""
-        out = np.empty_like(self.source)
-        ready = {self.weight: self._fused, 0.0: self.reliable, 1.0: self.deep}.get(weight)
-        confidence = self.confidence if self.options.guided else None
+    def _fused(self, tile: tiling.Tile, weight: float) -> Any:
+        if weight in (0, 1):
+            return tile.cut(self.deep if weight else self.reliable)
+        confidence = tile.cut(self.confidence, BLOCK) if self.options.guided else None
+        how = {"method": self.options.fusion, "reduction": float(self.reduction)}
+        return fusion.fuse(tile.cut(self.reliable), tile.cut(self.deep), weight, confidence, **how)
 
-        def work(tile: tiling.Tile) -> None:
-            if ready is not None:
-                fused = ready[:, *tile.core()]
-            else:
-                images = tile.cut(self.reliable), tile.cut(self.deep)
-                blocks = None if confidence is None else tile.cut(confidence, BLOCK)
-                how = {"method": self.options.fusion, "reduction": float(self.reduction)}
-                fused = tile.trim(fusion.fuse(*images, weight, blocks, **how))
-            out[tile.core()] = self.scale.restore(fused, self.source[tile.core()])
+    def _with_grain(self, planes: np.ndarray, source: np.ndarray) -> np.ndarray:
+        """Puts back a share of the removed luminance noise, and none of the colour noise."""
+        removed = self.transform.planes(source)[: len(planes)] - planes
+        luma = np.tensordot(TO_YCC[0], removed, 1) if len(planes) == 3 else removed[0]
+        most = 6 * self.transform.sigma.max()  # More than that is a hot pixel.
+        return planes + np.float32(self.options.grain) * np.where(abs(luma) < most, luma, 0)[None]
 
-        list(tiling.in_parallel(work, tiling.plan(self.source.shape[:2], fusion.MARGIN)))
+    def fuse(self, weight: float, *, grain: bool = True) -> np.ndarray:
+        """The fused image, in the units of `source`. Pixels without data stay as they are."""
+        transform, dtype = self.transform, self.dtype
+        if transform.noise.sigma == 0 and self.model:
+            return self.source.astype(dtype)
+        # Integers stay within the input's range, and so under a 12-bit camera's ceiling.
+        own = dtype.kind in "ui" and self.model
+        limits = self.limits if own else None
+
+        def work(tile: tiling.Tile, device: Any) -> list[np.ndarray]:
+            planes, source = tile.trim(self._fused(tile, weight)), self.source[tile.core()]
+            if grain and self.options.grain:
+                planes = self._with_grain(planes, source)
+            values = transform.invert(planes, "f4" if dtype.itemsize == 1 else "f8")
+            dither = tile.core() if own and is_coarse(transform, dtype) else None
+            pixels, source = cast(values, dtype, limits, dither), np.moveaxis(source, -1, 0)
+            kept = transform.holes(source)
+            if self.hidden is not None:
+                kept |= self.hidden[None, *tile.core()]
+            return [np.where(kept, source.astype(dtype), pixels) if kept.any() else pixels]
+
+        out = np.empty(self.source.shape, dtype)
+        tiles = tiling.plan(self.source.shape[:2], fusion.MARGIN)
+        tiling.run(work, tiles, [np.moveaxis(out, -1, 0)])
         return out
 
+    def error_bound(self, weight: float) -> np.ndarray | None:
+        """For each block, what the mean error of `fuse(weight)` stays under nine times in ten.
 
-def _is_gray(pixels: np.ndarray) -> bool:
-    """A look at a few pixels rules out nearly every colour image."""
-    return all(
-        np.array_equal(x[..., 0], x[..., i], equal_nan=x.dtype.kind == "f")
-        for x in (pixels[::16, ::16], pixels)
-        for i in range(1, pixels.shape[-1])
-    )
+        What fusion, grain and rounding change is unrelated to the deep image's own error, so
+        their squares add.
+        """
+        if self.bound is None:
+            return None
+        variance = self.bound**2 + (self.options.grain * 0.8 * self.transform.sigma.mean()) ** 2
+        if weight < 1:
 
+            def work(tile: tiling.Tile, device: Any) -> list[Any]:
+                return [_block_distance(self._fused(tile, weight), tile.cut(self.deep))]
 
-def restore_plane(
-    network: Network,
-    source: np.ndarray,
-    scale: Scale,
-    options: Options,
-    progress: Progress,
-    given: Given | None = None,
-) -> Plane:
-    """Runs the graph over `source`, which is [height, width, 1 or 3]."""
-    size, level = source.shape[:2], scale.sigma / scale.span
-    channels = len(given.deep) if given else 1 if _is_gray(source) else 3
-    pixels, tiles, mean_level = source[..., :channels], network.tiles(size), float(level.mean())
-    noiseless = not given and not level.any()
-    if noiseless:
-        given = Given(scale.normalise(pixels), foreign=False)
-    name = options.filter or FILTERS[0]
-    spec = graph.Spec(
-        None if given else network.weights.config,
-        network.rater.config,
-        network.compute,
-        None if name in ENLARGERS else fusion.Filter(name, options.strength),
-        options.fusion,
-        options.guided,
-    )
-    # With several tiles the weight depends on them all, and they are fused afterwards.
-    weight = 1.0 if len(tiles) > 1 else np.nan if is_auto(options.weight) else float(options.weight)
-    # The mean of counted photons is right even where many counts are zero.
-    biased = scale.clipped and scale.known and not network.checkpoint.blind
-    guard = _CLIPPING_REACH * mean_level if biased else -np.inf
-    foreign = given is not None and given.foreign
-    tables, model = (None, None) if foreign else (network.calibration, network.name)
-    heeded = tables is not None and network.checkpoint.heeds_level
-    deep, reliable = np.empty((2, channels, *size), np.float32)
-    error, bound = np.empty((2, *(-(-n // BLOCK) for n in size)), np.float32)
-
-    def work(tile: tiling.Tile) -> tuple[np.ndarray, np.ndarray | None, object]:
-        noisy = scale.normalise(pixels[tile.window()])
-        inputs = graph.Inputs(
-            tile.pad(noisy),
-            network.told(level, tile),
-            tile.cut(given.deep) if given else None,
-            tile.cut(given.target) if given and given.target is not None else None,
-            np.array(noisy.shape[1:]),
-            np.array([(span.first - span.start, span.last - span.start) for span in tile]),
-            *map(np.float32, (mean_level, guard, heeded, weight)),
-        )
-        with tiling.free_device() as device:
-            denoiser = None if given else network.weights.on(device)
-            out = graph.restore(spec, denoiser, network.rater.on(device), inputs)
-            deep[:, *tile.core()], reliable[:, *tile.core()] = map(tile.trim, out[:2])
-        error[tile.core(BLOCK)] = tile.trim(out.error, BLOCK)
-        bound[tile.core(BLOCK)] = tile.trim(out.bound, BLOCK)
-        progress(deep[0][tile.core()].size)
-        return np.asarray(out.costs), tile.trim(out.fused) if len(tiles) == 1 else None, out.weight
-
-    costs, fused, used = zip(*tiling.in_parallel(work, tiles), strict=True)
-    best = 1.0 if noiseless else round(float(graph.best_weight(np.sum(costs, 0))), 2)
-    error_bound = None
-    if tables:
-        factor = calibration.factor(tables, mean_level, gray=channels == 1)
-        error_bound = bound * np.float64(factor * scale.span)
-    plane = Plane(source, scale, options, model, deep, reliable, error, error_bound, best)
-    if np.float32(plane.weight) == float(used[0]):
-        plane._fused = fused[0]
-    return plane
+            (distance,) = tiling.run(work, tiling.plan(self.source.shape[:2], fusion.MARGIN))
+            variance = variance + distance**2
+        rounding = _ROUNDING_ERROR * (self.dtype.kind in "ui" and self.transform.noise.sigma > 0)
+        return np.hypot(np.sqrt(variance) * self.slope, rounding)

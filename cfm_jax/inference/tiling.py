@@ -5,7 +5,8 @@ import functools
 import itertools
 import math
 import queue
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -16,7 +17,7 @@ from data_pipelines.parallel import map_ahead
 SHAPES = ((128, 128), (256, 256), (384, 512), (512, 384), (512, 512), (768, 768), (1024, 1024))
 # XLA's CPU operations leave cores idle and a GPU waits for copies. A second call fills the gaps.
 _CALLS_A_DEVICE = 2
-GRID = 32
+GRID, _BLOCK = 32, 8
 # Images with more pixels are worked one at a time, their tiles keeping the devices busy.
 LARGE_IMAGE = 4_000_000
 _CALL_COST = 64**2  # In pixels.
@@ -38,12 +39,16 @@ def mirrored(places: Any, length: Any, block: int = 1) -> Any:
 
 
 class Span(NamedTuple):
-    """Along one axis, a tile reads `side` pixels from `start`, and gives `first` up to `last`."""
+    """Along one axis of an image of `length`, a tile reads `side` pixels from `start`.
+
+    It gives those from `first` up to `last`.
+    """
 
     start: int
     side: int
     first: int
     last: int
+    length: int
 
 
 class Tile(NamedTuple):
@@ -51,6 +56,16 @@ class Tile(NamedTuple):
 
     rows: Span
     columns: Span
+
+    @property
+    def extent(self) -> tuple[int, ...]:
+        """The height and width of the image within the tile."""
+        return tuple(min(span.side, span.length - span.start) for span in self)
+
+    @property
+    def core_pixels(self) -> int:
+        """How many pixels the tile gives."""
+        return math.prod(span.last - span.first for span in self)
 
     def window(self, block: int = 1) -> tuple[slice, ...]:
         """What the tile reads, which may end before its sides do."""
@@ -72,9 +87,16 @@ class Tile(NamedTuple):
         rows, columns = self.window(block)
         return self.pad(array[..., rows, columns], block)
 
+    def cut_map(self, values: np.ndarray) -> np.ndarray:
+        """The tile's [1, rows, columns] of float32, from a number or a map of the whole image."""
+        shape = 1, self.rows.side, self.columns.side
+        return np.broadcast_to(self.cut(values) if values.ndim else values, shape).astype(
+            np.float32
+        )
+
     def trim(self, output: Any, block: int = 1) -> np.ndarray:
         """The core of the tile's output."""
-        inside = Tile(*(Span(0, s.side, s.first - s.start, s.last - s.start) for s in self))
+        inside = Tile(*(s._replace(first=s.first - s.start, last=s.last - s.start) for s in self))
         rows, columns = inside.core(block)
         return np.asarray(output)[..., rows, columns]
 
@@ -85,21 +107,28 @@ def _spans(length: int, side: int, halo: int, grid: int) -> list[Span]:
     starts = [grid * (i * travel // max(1, count - 1)) for i in range(count)]
     seams = [(a + side + b) // 2 for a, b in itertools.pairwise(starts)]
     cores = itertools.pairwise([0, *seams, length])
-    return [Span(start, side, *core) for start, core in zip(starts, cores, strict=True)]
+    return [Span(start, side, *core, length) for start, core in zip(starts, cores, strict=True)]
 
 
 def plan(
-    size: tuple[int, ...], halo: int, most_pixels: float = math.inf, grid: int = GRID
+    size: tuple[int, ...], halo: int, most_pixels: float = math.inf, multiple: int = 1
 ) -> list[Tile]:
-    """The cheapest cover of `size` by one of `SHAPES`, in which seams are `halo` from tiles' edges.
+    """The cheapest cover of `size` by tiles of one shape, with seams `halo` from their edges.
 
-    Tiles start on multiples of `grid`, so that strided layers see what they would in the whole.
+    Tiles start on a `multiple`, so that strided layers see what they would in the whole image.
     """
+    grid = max(GRID, multiple)
+    if math.prod(size) > LARGE_IMAGE:  # The image itself then needs the memory.
+        most_pixels = min(most_pixels, 768**2)
+    # A wide halo needs a shape of its own, whatever that costs in memory.
+    wide = -(-4 * halo // 256) * 256
+    shapes = [shape for shape in SHAPES if math.prod(shape) <= most_pixels] + [(wide, wide)] * (
+        wide > 512
+    )
     covers = [
         [_spans(length, side, halo, grid) for length, side in zip(size, shape, strict=True)]
-        for shape in SHAPES
-        if math.prod(shape) <= most_pixels
-        and all(side >= min(length, 3 * halo) for length, side in zip(size, shape, strict=True))
+        for shape in shapes
+        if all(side >= min(length, 3 * halo) for length, side in zip(size, shape, strict=True))
     ]
     rows, columns = min(
         covers, key=lambda c: len(c[0]) * len(c[1]) * (c[0][0].side * c[1][0].side + _CALL_COST)
@@ -116,7 +145,7 @@ def _free_devices() -> queue.LifoQueue[Any]:
 
 
 @contextlib.contextmanager
-def free_device() -> Iterator[Any]:
+def _free_device() -> Iterator[Any]:
     """Waits for a device with room for a call. This bounds memory, however many threads ask."""
     free = _free_devices()
     device = free.get()
@@ -129,3 +158,31 @@ def free_device() -> Iterator[Any]:
 def in_parallel(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
     """`map`, in order, on as many threads as keep the devices busy."""
     return map_ahead(function, items, _CALLS_A_DEVICE * jax.local_device_count())
+
+
+def run(
+    work: Callable[[Tile, Any], Sequence[Any]],
+    tiles: Sequence[Tile],
+    outputs: Sequence[np.ndarray] = (),
+) -> list[np.ndarray]:
+    """The one tile loop: calls `work(tile, device)` on every tile, and assembles its arrays.
+
+    The last two axes of each hold the tile's pixels, or its core's, or its 8x8 blocks if it has
+    no other axis. They are put into `outputs`, or else into new arrays.
+    """
+    wholes, allocating = list(outputs), threading.Lock()
+
+    def place(tile: Tile) -> None:
+        with _free_device() as device:
+            parts = [np.asarray(part) for part in work(tile, device)]
+        for number, part in enumerate(parts):
+            block = _BLOCK if part.ndim == 2 else 1
+            with allocating:
+                if number == len(wholes):
+                    size = [-(-span.length // block) for span in tile]
+                    wholes.append(np.empty((*part.shape[:-2], *size), part.dtype))
+            core = wholes[number][..., *tile.core(block)]
+            core[...] = part if part.shape[-2:] == core.shape[-2:] else tile.trim(part, block)
+
+    list(in_parallel(place, tiles))
+    return wholes

@@ -39,6 +39,7 @@ __all__ = [
     "fold",
     "initialise",
     "run",
+    "run_any_size",
 ]
 
 # The constant sigma map that says "unknown". Being negative, it cannot be taken for a real sigma.
@@ -81,7 +82,7 @@ def fold(config: Config, variables: Variables) -> tuple[Config, Variables]:
 
 
 def run(
-    config: Config, compute: Compute, variables: Variables, noisy: Images, level: Images
+    config: Config, compute: Compute, variables: Variables, noisy: Images, sigma_map: Images
 ) -> Images:
     """Applies a denoising network to gray or colour images, whichever it was built for.
 
@@ -89,13 +90,21 @@ def run(
     """
     n, height, width, channels = noisy.shape
 
-    def apply(noisy: Images, level: Images) -> Any:
-        return build(config, compute).apply(variables, noisy, level)
+    def apply(noisy: Images, sigma_map: Images) -> Any:
+        return build(config, compute).apply(variables, noisy, sigma_map)
 
     if channels == config.channels:
-        return apply(noisy, level)
+        return apply(noisy, sigma_map)
     if channels == 1:
-        return apply(noisy.repeat(config.channels, -1), level).mean(-1, keepdims=True)
+        return apply(noisy.repeat(config.channels, -1), sigma_map).mean(-1, keepdims=True)
     planes = jnp.moveaxis(noisy, -1, 1).reshape(-1, height, width, 1)
-    clean = apply(planes, level.repeat(channels, 0))
+    clean = apply(planes, sigma_map.repeat(channels, 0))
     return jnp.moveaxis(clean.reshape(n, channels, height, width), 1, -1)
+
+
+def run_any_size(config: Config, variables: Variables, noisy: Images, sigma_map: Images) -> Images:
+    """`run` in plain float32, on images that it mirrors out to a size that the network takes."""
+    _, height, width, _ = noisy.shape
+    padding = (0, 0), (0, -height % config.multiple), (0, -width % config.multiple), (0, 0)
+    inputs = (jnp.pad(x, padding, "symmetric") for x in (noisy, sigma_map))
+    return run(config, Compute(), variables, *inputs)[:, :height, :width]

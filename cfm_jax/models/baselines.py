@@ -19,24 +19,24 @@ def _stack(
 
 
 class DnCNN(nn.Module):
-    """`(noisy, level) -> clean` by predicting the noise. `level` is not used."""
+    """`(noisy, sigma_map) -> clean` by predicting the noise. `sigma_map` is not used."""
 
     config: DnCNNConfig
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, noisy: Images, level: Images) -> Images:
+    def __call__(self, noisy: Images, sigma_map: Images) -> Images:
         return noisy - _stack(noisy, self.config.channels, self.config, self.compute)
 
 
 class FFDNet(nn.Module):
-    """`(noisy, level) -> clean` at half resolution, with the level as one more channel."""
+    """`(noisy, sigma_map) -> clean` at half resolution, with the sigma map as one more channel."""
 
     config: FFDNetConfig
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, noisy: Images, level: Images) -> Images:
-        level = space_to_depth(level).mean(-1, keepdims=True)
-        x = jnp.concatenate([space_to_depth(noisy), level], -1)
+    def __call__(self, noisy: Images, sigma_map: Images) -> Images:
+        sigma_map = space_to_depth(sigma_map).mean(-1, keepdims=True)
+        x = jnp.concatenate([space_to_depth(noisy), sigma_map], -1)
         return depth_to_space(_stack(x, 4 * self.config.channels, self.config, self.compute))

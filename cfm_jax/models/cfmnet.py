@@ -17,16 +17,16 @@ from cfm_jax.models.modulation import RSCFM, Branches
 
 
 class CFMNet(nn.Module):
-    """`(noisy, level) -> clean`, where `level` has one channel and the size of `noisy`."""
+    """`(noisy, sigma_map) -> clean`, where `sigma_map` has one channel and the size of `noisy`."""
 
     config: CFMNetConfig
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, noisy: Images, level: Images) -> Images:
+    def __call__(self, noisy: Images, sigma_map: Images) -> Images:
         config = self.config
         bottom = len(config.modules) - 1
-        branches, skips = self._head(noisy, level), []
+        branches, skips = self._head(noisy, sigma_map), []
         for scale in range(bottom):
             skips.append(self._stage(branches, scale, f"encoder{scale}"))
             branches = {name: self._down(x, name, scale) for name, x in skips[scale].items()}
@@ -38,7 +38,7 @@ class CFMNet(nn.Module):
         features = config.channels * (4 if config.compact else 1)
         tail = Conv(features, self.compute, gain=config.gain(0.1), name="tail")
         residual = tail(branches["image"]).astype(noisy.dtype)
-        return noisy + (abs(level) * depth_to_space(residual) if config.compact else residual)
+        return noisy + (abs(sigma_map) * depth_to_space(residual) if config.compact else residual)
 
     @nn.nowrap
     def _width(self, branch: str, scale: int) -> int:
@@ -50,13 +50,13 @@ class CFMNet(nn.Module):
         return nn.relu(Conv(features, self.compute, gain=RELU_GAIN, batch_norm=norm, name=name)(x))
 
     @nn.nowrap
-    def _head(self, noisy: Images, level: Images) -> Branches:
-        inputs = {"image": noisy, "condition": level}
+    def _head(self, noisy: Images, sigma_map: Images) -> Branches:
+        inputs = {"image": noisy, "condition": sigma_map}
         if self.config.compact:
-            both = space_to_depth(jnp.concatenate([4 * (noisy - 0.5), 8 * level], -1))
+            both = space_to_depth(jnp.concatenate([4 * (noisy - 0.5), 8 * sigma_map], -1))
             inputs = dict.fromkeys(inputs, both)
         elif self.config.modulation == "none":
-            inputs["image"] = jnp.concatenate([noisy, level], -1)
+            inputs["image"] = jnp.concatenate([noisy, sigma_map], -1)
         if self.config.modulation == "none":
             del inputs["condition"]
         branches = {}

@@ -29,7 +29,7 @@ class Rating(NamedTuple):
     Attributes:
         error: Each block's mean absolute error.
         bound: What that error stays under nine times in ten, before calibration.
-        correction: The part of `clean - deep` that other mixtures of the inputs could mend.
+        correction: The part of `clean - deep` that filtered copies of the inputs explain.
     """
 
     error: Blocks
@@ -58,9 +58,9 @@ def _smooth(planes: Array, step: int) -> Array:
 
 
 class ConfidenceNet(nn.Module):
-    """`(noisy, reliable, deep, level) -> Rating`.
+    """`(noisy, reliable, deep, sigma_map) -> Rating`.
 
-    `level` is the map that the denoiser was told, or zero if it is not known what it was told.
+    `sigma_map` is what the denoiser was given, or zero if its result does not depend on that.
     CCID's own network does not use it.
     """
 
@@ -68,9 +68,9 @@ class ConfidenceNet(nn.Module):
     compute: Compute = Compute()
 
     @nn.compact
-    def __call__(self, noisy: Images, reliable: Images, deep: Images, level: Images) -> Rating:
+    def __call__(self, noisy: Images, reliable: Images, deep: Images, sigma_map: Images) -> Rating:
         if self.config.compact:
-            return self._compact(noisy, reliable, deep, jnp.moveaxis(level, -1, 1))
+            return self._compact(noisy, reliable, deep, jnp.moveaxis(sigma_map, -1, 1))
         x = self._join(*(jnp.moveaxis(x, -1, 1) for x in (noisy, reliable, noisy - deep)))
         for scale, width in enumerate(self.config.widths):
             x = self._two_convs(max_pool(x) if scale else x, width, scale)
@@ -98,7 +98,7 @@ class ConfidenceNet(nn.Module):
         return x
 
     @nn.nowrap
-    def _compact(self, noisy: Images, reliable: Images, deep: Images, level: Array) -> Rating:
+    def _compact(self, noisy: Images, reliable: Images, deep: Images, sigma_map: Array) -> Rating:
         # The correction is a mixture of these, with weights for each block. As planes they
         # vectorise far better than with three channels last.
         removed, detail, kept = (
@@ -114,9 +114,11 @@ class ConfidenceNet(nn.Module):
 
         sharp = companded(kept - _smooth(kept, 1), 0.008)
         seen = companded(removed, 0.04), companded(detail, 0.03), sharp, 3 * kept - 1.5
-        # A denoiser that was told the truth removes about as much as it was told.
-        surplus = jnp.where(level > 0, jnp.minimum((removed / (level + 1e-5)) ** 2, 9) - 1, 0)
-        x = self._join(*seen, surplus, 3 * jnp.sqrt(level))
+        # A denoiser that is given the true sigma removes about that much.
+        surplus = jnp.where(
+            sigma_map > 0, jnp.minimum((removed / (sigma_map + 1e-5)) ** 2, 9) - 1, 0
+        )
+        x = self._join(*seen, surplus, 3 * jnp.sqrt(sigma_map))
         for scale, width in enumerate(self.config.widths):
             x = Conv(width, self.compute, size=2, stride=2, name=f"down{scale}")(x)
             x = nn.relu(x) + self._two_convs(x, width, scale)

@@ -6,40 +6,63 @@ from pathlib import Path
 
 import numpy as np
 
-from cfm_jax.inference import noise
+from cfm_jax import noise
 from cfm_jax.training.settings import Settings
 from cfm_jax.training.step import replicate
 from data_pipelines.datasets import TEST_SETS, Example, Kind, generated, open_dataset, pack
-from data_pipelines.datasets.pool import Pool, Pools, Survey, Usable, survey, to_integers
+from data_pipelines.datasets.pool import Pool, Pools, Survey, Usable, survey
 from data_pipelines.errors import InputError
+from data_pipelines.parallel import map_ahead
 
 _MOST_HELD_OUT = 32
 _IMAGES_MEASURED = 16
-# In 8-bit steps. The median of everyday photo collections is under 2.5.
-_MOST_NOISE = 8
+# In 8-bit steps. Fine texture passes for correlated noise, so that must be stronger to count.
+_MOST_WHITE_NOISE, _MOST_CORRELATED_NOISE = 3.5, 9.0
 
 
 @dataclasses.dataclass(frozen=True)
 class Data:
-    """`digest` changes whenever a training pixel does."""
+    """`smallest_held_out` is a side. `digest` changes whenever a training pixel does."""
 
     training: Pools
     held_out: Pool
+    smallest_held_out: int
     images: int
     digest: str
 
 
+def _measure(image: np.ndarray) -> tuple[noise.Noise, noise.Transform]:
+    """The noise, and the linear stretch that inference would use if it were given its sigma."""
+    found, levels = noise.measure(noise.sample_blocks(image, 1500))
+    return found, noise.choose_transform(found, levels, np.array(found.sigma))
+
+
+def _stretched(image: Usable) -> Usable:
+    """Data deeper than 8 bits rarely fills its type. A pair's halves are stretched alike."""
+    example = image.example
+    if image.dtype == np.uint8:
+        return image
+    stretch = _measure(example.images()[-1])[1].apply
+    clean, noisy = (x and (lambda load=x: stretch(load())) for x in (example.clean, example.noisy))
+    return dataclasses.replace(image, example=Example(example.name, clean, noisy))  # type: ignore[arg-type]
+
+
 def _refuse_noisy(spec: str, examples: Sequence[Example]) -> None:
     """A network that is taught noisy images as clean ones learns to keep noise."""
-    photos = [example for example in examples if example.kind == Kind.PHOTO]
-    sigmas = []
+    photos, excesses, sigmas = (
+        [example for example in examples if example.kind == Kind.PHOTO],
+        [],
+        [],
+    )
     for image in survey(photos[:: max(1, len(photos) // _IMAGES_MEASURED)], 8).usable:
-        (pixels,) = to_integers(image.example.images(), np.dtype(np.uint8))
-        sigmas.append(noise.estimate(noise.sample_blocks(pixels, 1000), (0, 255)).sigma)
-    if sigmas and (sigma := np.median(sigmas)) > _MOST_NOISE:
+        found, stretch = _measure(image.example.clean())
+        sigmas.append(found.sigma if image.dtype == np.uint8 else 255 * float(stretch.sigma))
+        white = found.correlation < 0.25
+        excesses.append(sigmas[-1] / (_MOST_WHITE_NOISE if white else _MOST_CORRELATED_NOISE))
+    if excesses and np.median(excesses) > 1:
         raise InputError(
-            f"{spec}: these images are noisy (sigma {sigma:.0f} in 255), and training needs clean "
-            "ones, or pairs in the folders noisy/ and clean/"
+            f"{spec}: these images are noisy (sigma {np.median(sigmas):.0f} in 255), and training "
+            "needs clean ones, or pairs in the folders noisy/ and clean/"
         )
 
 
@@ -76,26 +99,28 @@ def split(
     held_out = held_out or found.usable[:: max(20, len(found.usable) // _MOST_HELD_OUT)]
     taken = {image.checksum for image in held_out}
     training = [image for image in found.usable if image.checksum not in taken]
+    skipped = len(found.skipped)
     if not training:
         raise InputError("training needs at least two usable images, since one is held out")
-    say(
-        f"{len(training)} images to train on, {len(held_out)} held out, {len(found.skipped)} skipped"
-    )
+    say(f"{len(training)} images to train on, {len(held_out)} held out, {skipped} skipped")
     return found._replace(usable=training), held_out
 
 
 def load(settings: Settings, data_dir: Path | None, say: Callable[[str], None]) -> Data:
     """Reads the images, and adds the generated scenes."""
     found, held_out = split(settings.data, settings.patch, data_dir, say)
-    photos, scenes = [image.example for image in found.usable], []
+    images, held_out = (list(map_ahead(_stretched, x)) for x in (found.usable, held_out))
+    photos, scenes = [image.example for image in images], []
     if settings.scenes:
         examples = generated.generate(settings.scenes, photos, settings.seed)
         scenes = survey(examples, settings.patch).usable
     training, validation = (
-        Pools(images, replicate, settings.batch * settings.patch**2)
-        for images in (found.usable + scenes, held_out)
+        Pools(part, replicate, settings.batch * settings.patch**2)
+        for part in (images + scenes, held_out)
     )
-    return Data(training, validation.at(0), len(photos), found.digest)
+    return Data(
+        training, validation.at(0), min(min(x.size) for x in held_out), len(photos), found.digest
+    )
 
 
 def write_pack(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import os
 import platform
@@ -17,13 +18,19 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from cfm_jax import checkpoints, models
-from cfm_jax.training import data, monitor, run, tasks
+from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.training import data, monitor, run
+from cfm_jax.training.calibrate import calibrate
+from cfm_jax.training.denoising import Denoising
+from cfm_jax.training.rating import Rating
 from cfm_jax.training.settings import Settings
 from cfm_jax.training.step import State, make_batches, make_report, make_step, replicate
+from cfm_jax.training.task import Task
 from data_pipelines.errors import InputError
 
 _MOST_BAD_STEPS = 20
 _HELD_OUT_PATCHES = 96
+_CALIBRATION_PATCHES, _CALIBRATION_SIDE = 768, 128
 _HELD_OUT_SEED = 2**31 - 1
 
 
@@ -50,6 +57,14 @@ def _say(message: str) -> None:
         monitor.say(message)
 
 
+def choose_task(settings: Settings, network: Checkpoint) -> Task:
+    """The task of the network that is trained."""
+    if not isinstance(network.config, models.ConfidenceConfig):
+        return Denoising(settings, network.config.channels, network.blind_sigma)
+    denoiser = checkpoints.restore(settings.denoiser).as_denoiser(settings.denoiser)
+    return Rating(network.config, denoiser, settings.patch, settings.recipe == "paper")
+
+
 class _Trainer:
     """A run in memory."""
 
@@ -71,14 +86,11 @@ class _Trainer:
         if stored:  # A piece may go on with other images, as when they are too many to carry.
             wanted = {k: v for k, v in self.record.items() if in_folder or k != "data"}
             run.check_same(folder if in_folder else piece, stored.provenance["settings"], wanted)
-        self.task = tasks.choose(self.settings, self.network)
+        self.task = choose_task(self.settings, self.network)
         self.frozen = replicate(self.task.frozen)
         self.data = data.load(self.settings, data_dir, _say)
         self.record["data_sha256"] = self.data.digest
-        validation = self.task.for_validation()
-        self._batches = self._held_out_batches = make_batches(self.task, self.settings.batch)
-        if validation is not self.task:
-            self._held_out_batches = make_batches(validation, self.settings.batch)
+        self._batches = make_batches(self.task, self.settings.batch)
         self._compile(self.network.config, self.network.variables)
         if stored and in_folder:
             run.check_same(folder, stored.provenance["settings"], self.record)
@@ -94,7 +106,7 @@ class _Trainer:
         state = State(variables, jax.jit(optimizer.init)(variables["params"]))
         self.config, self.state, self._compiled = config, replicate(state), False
         self._step = make_step(self.task, optimizer, config, compute)
-        self._report = make_report(self.task.for_validation(), config, compute)
+        self._report = make_report(self.task, config, compute)
 
     def progress(self, step: int) -> float:
         """From 0 to 1, by the step or by the clock."""
@@ -121,22 +133,32 @@ class _Trainer:
                 self._compiled, start = True, time.monotonic()
         return np.array(jax.device_get(losses)), rate, time.monotonic() - start
 
+    def _held_out(self, batches: Any, size: int, patches: int) -> Iterator[Any]:
+        """The same held-out patches in every run."""
+        numbers = range(math.ceil(patches / size))
+        return (batches(self.data.held_out, _HELD_OUT_SEED, number) for number in numbers)
+
+    @functools.cached_property
+    def _calibration_patches(self) -> list[Any]:
+        if not isinstance(self.task, Rating):
+            return []
+        side, size = min(_CALIBRATION_SIDE, self.data.smallest_held_out // 8 * 8), 16
+        # More patches would only repeat what a few small held-out images show.
+        count = min(_CALIBRATION_PATCHES, 8 * len(self.data.held_out.pixels) // side**2)
+        batches = self._held_out(make_batches(self.task.for_calibration(side), size), size, count)
+        return [multihost_utils.process_allgather(batch, tiled=True) for batch in batches]
+
     def save(self, watcher: monitor.Monitor | None) -> None:
         """Validates, and writes a checkpoint if this host has the `watcher`."""
-        # A confidence network is calibrated on these patches, and so needs more of them.
-        count = _HELD_OUT_PATCHES * (24 if self.settings.model == "confidence" else 1)
-        batches = (
-            self._held_out_batches(self.data.held_out, _HELD_OUT_SEED, number)
-            for number in range(math.ceil(count / self.settings.batch))
-        )
         reports = [
             jax.device_get(self._report(self.state.variables, self.frozen, patches))
-            for patches in batches
+            for patches in self._held_out(self._batches, self.settings.batch, _HELD_OUT_PATCHES)
         ]
+        calibration_patches = self._calibration_patches
         if watcher is None:
             return
         held_out = {name: np.concatenate([r[0][name] for r in reports]) for name in reports[0][0]}
-        figures, calibration = self.task.conclude(held_out)
+        figures = self.task.conclude(held_out)
         device = jax.devices()[0].device_kind
         provenance: dict[str, Any] = {
             "settings": self.record,
@@ -154,8 +176,11 @@ class _Trainer:
             config=self.config,
             variables=variables,
             provenance=provenance,
-            calibration=calibration,
+            calibration={},
         )
+        if isinstance(self.task, Rating):
+            tables = calibrate(self.task.denoiser, checkpoint, calibration_patches)
+            checkpoint = dataclasses.replace(checkpoint, calibration=tables)
         if self.piece:
             checkpoints.save(self.piece, checkpoint, dtype="float16", overwrite=True)
         run.save(self.folder, checkpoint, optimizer)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from cfm_jax import models
-from cfm_jax.training.tasks import Task
+from cfm_jax.training.task import Task
 from data_pipelines.datasets.pool import Pool
 from data_pipelines.synthesis.draws import Draws
 from data_pipelines.synthesis.sample import Sample
@@ -47,7 +47,7 @@ def make_batches(task: Task, size: int) -> Callable[[Pool, int, int], Sample]:
 
     def batch(pool: Pool, seed: int, number: int) -> Sample:
         key, parts, start = jax.random.fold_in(jax.random.key(seed), number), [], 0
-        for sampler, count in task.samplers(size):
+        for sampler, count in filter(lambda pair: pair[1], task.samplers(size)):
             indices = _split_over_devices(jnp.arange(start, start + count))
             keys, start = jax.vmap(jax.random.fold_in, (None, 0))(key, indices), start + count
             parts.append(jax.vmap(lambda key, draw=sampler: draw(Draws(key), pool))(keys))

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cfm_jax import fusion
+from cfm_jax.confidence.overlay import overlay
 from cfm_jax.evaluation.metrics import WINDOW, quality
-from cfm_jax.inference.overlay import overlay
 from cfm_jax.inference.plane import Plane
 from cfm_jax.inference.tiling import GRID
 from cfm_jax.models.confidence import BLOCK
@@ -40,24 +40,39 @@ def _halved(array: np.ndarray, axes: tuple[int, int]) -> np.ndarray:
     return array
 
 
-def _fuse(plane: Plane, window: Window, weight: float) -> np.ndarray:
-    """Fuses only the window, and the margin around it that fusion looks at."""
+def _around(plane: Plane, window: Window) -> tuple[Plane, Window]:
+    """Only the window and the margin that fusion looks at, and where the window is in that."""
     top, left = (
         max(0, start - fusion.MARGIN) // GRID * GRID // BLOCK for start in (window.y, window.x)
     )
     bottom = -(-(window.y + window.height + fusion.MARGIN) // BLOCK)
     right = -(-(window.x + window.width + fusion.MARGIN) // BLOCK)
-    area = np.s_[BLOCK * top : BLOCK * bottom, BLOCK * left : BLOCK * right]
+    area, blocks = (
+        np.s_[BLOCK * top : BLOCK * bottom, BLOCK * left : BLOCK * right],
+        np.s_[top:bottom, left:right],
+    )
     part = dataclasses.replace(
         plane,
         source=plane.source[area],
+        hidden=None if plane.hidden is None else plane.hidden[area],
         deep=plane.deep[:, *area],
         reliable=plane.reliable[:, *area],
-        error=plane.error[top:bottom, left:right],
+        error=plane.error[blocks],
+        bound=None if plane.bound is None else plane.bound[blocks],
+        slope=plane.slope[blocks],
     )
-    return _cut(
-        part.fuse(weight), window._replace(x=window.x - BLOCK * left, y=window.y - BLOCK * top)
-    )
+    return part, window._replace(x=window.x - BLOCK * left, y=window.y - BLOCK * top)
+
+
+def _fuse(plane: Plane, window: Window, weight: float) -> np.ndarray:
+    part, inside = _around(plane, window)
+    return _cut(part.fuse(weight), inside)
+
+
+def _bound(plane: Plane, x: int, y: int, weight: float) -> float | None:
+    part, inside = _around(plane, Window(x, y, 1, 1))
+    bounds = part.error_bound(weight)
+    return None if bounds is None else float(bounds[inside.y // BLOCK, inside.x // BLOCK])
 
 
 def _cut(pixels: np.ndarray, window: Window) -> np.ndarray:
@@ -75,9 +90,11 @@ class Scene:
         self._levels = {1: (planes, reference)}
         self.planes, self.reference = planes, reference
         self.height, self.width = planes[0].source.shape[:2]
-        self.low = min(plane.scale.offset for plane in planes)
-        self.high = max(plane.scale.offset + plane.scale.span for plane in planes)
-        self.sigma = max(float(plane.scale.sigma.mean()) for plane in planes)
+        self.low = min(float(plane.transform.invert(0)) for plane in planes)
+        self.high = max(float(plane.transform.invert(1)) for plane in planes)
+        if planes[0].source.dtype == np.uint8:  # It is shown as any other program would show it.
+            self.low, self.high = 0.0, 255.0
+        self.sigma = max(plane.transform.noise.sigma for plane in planes)
 
     def _level(self, reduction: int) -> tuple[Sequence[Plane], np.ndarray | None]:
         if reduction not in self._levels:
@@ -89,6 +106,8 @@ class Scene:
                     deep=_halved(plane.deep, (1, 2)),
                     reliable=_halved(plane.reliable, (1, 2)),
                     error=_halved(plane.error, (0, 1)),
+                    hidden=None,
+                    bound=None,
                     reduction=reduction,
                 )
                 for plane in planes
@@ -157,7 +176,7 @@ class Scene:
             for v in ("noisy", "fused")
         }
         block = y // BLOCK, x // BLOCK
-        bounds = [float(p.error_bound[block]) for p in self.planes if p.error_bound is not None]
+        bounds = [b for p in self.planes if (b := _bound(p, x, y, weight)) is not None]
         confidence = min(float(plane.confidence[block]) for plane in self.planes)
         return {**values, "confidence": confidence, "bound": max(bounds, default=None)}
 

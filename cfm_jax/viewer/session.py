@@ -15,11 +15,12 @@ import numpy as np
 
 import cfm_jax
 from cfm_jax import checkpoints
-from cfm_jax.inference import naming, overlay
-from cfm_jax.inference.files import Request, open_jobs, write_result
-from cfm_jax.inference.job import Job
+from cfm_jax.confidence import overlay
+from cfm_jax.files import naming
+from cfm_jax.files.restore import Request, open_pipelines, write_result
 from cfm_jax.inference.options import ENLARGERS, FILTERS, FUSIONS, Options, is_auto
-from cfm_jax.viewer.memo import DeepImages
+from cfm_jax.inference.pipeline import Pipeline
+from cfm_jax.viewer.cache import Cache
 from cfm_jax.viewer.scene import Scene
 from data_pipelines import files
 from data_pipelines.errors import InputError, errors_naming
@@ -80,11 +81,13 @@ class Session:
                 path.stat()
         self._reference, self._model, self._sigma_file = reference, model, sigma_file
         self._confidence = {model: confidence}
+        cache = Cache()
         self._load = functools.cache(
-            lambda name: cfm_jax.load(name, confidence=self._confidence.get(name))
+            lambda name: cfm_jax.load(name, confidence=self._confidence.get(name)).with_predictors(
+                cache
+            )
         )
         self._load(model)
-        self._deep = DeepImages()
         self._works: dict[int, Work] = {}
         self._numbers, self._newest, self._working = itertools.count(1), 0, threading.Lock()
         self.progress = 0.0
@@ -154,20 +157,17 @@ class Session:
             first, source=self.entries[file].path, options=options, deep=deep
         )
 
-    def _jobs(self, file: int, model: str, request: Request) -> Any:
+    def _pipelines(self, model: str, request: Request) -> Any:
         if model not in self.describe()["models"]:
             raise InputError(f"{model} is not one of this page's models")
-        sigma = request.options.sigma
-        with errors_naming(request.source, "cannot be read", OSError):
-            key = file, request.source.stat().st_mtime_ns, model, "map" if np.ndim(sigma) else sigma
-        return open_jobs(self._load(model), request, lambda i: self._deep.of((key, i)))
+        return open_pipelines(self._load(model), request)
 
-    def _clean(self, place: tuple[int, int, slice], jobs: Sequence[Job]) -> np.ndarray:
+    def _clean(self, place: tuple[int, int, slice], pipelines: Sequence[Pipeline]) -> np.ndarray:
         assert self._reference
         with files.open_picture(self._reference, self._first.channel_axis) as clean:
             found, wanted = (
                 [(s.shape[:-1], s.dtype, s.parts()) for s in x]
-                for x in (clean.stacks, [j.stack for j in jobs])
+                for x in (clean.stacks, [j.stack for j in pipelines])
             )
             if found != wanted:
                 raise InputError("the reference must have the result's size, channels and type")
@@ -182,25 +182,27 @@ class Session:
         with (
             self._working,
             self._named(self.entries[file]),
-            self._jobs(file, model, request) as (picture, jobs),
+            self._pipelines(model, request) as (picture, pipelines),
         ):
             places = [
                 (i, frame, part)
-                for i, job in enumerate(jobs)
-                for frame in range(len(job.stack))
-                for part in job.stack.parts()
+                for i, pipeline in enumerate(pipelines)
+                for frame in range(len(pipeline.stack))
+                for part in pipeline.stack.parts()
             ]
             i, index, part = place = places[plane % len(places)]
-            job, self.progress = jobs[i], 0.0
+            pipeline, self.progress = pipelines[i], 0.0
 
             def advance(pixels: int) -> None:
                 if number != self._newest:
                     raise InputError("stopped for a newer request")
-                self.progress += pixels / job.pixels * len(job.stack) / min(2, len(job.stack))
+                self.progress += (
+                    pixels / pipeline.pixels * len(pipeline.stack) / min(2, len(pipeline.stack))
+                )
 
             advance(0)
-            reference = self._clean(place, jobs) if self._reference and not file else None
-            frame = job.frame(index, advance)
+            reference = self._clean(place, pipelines) if self._reference and not file else None
+            frame = pipeline.frame(index, advance)
         planes = [
             p
             for s, p in zip(frame.parts, frame.planes, strict=True)
@@ -211,7 +213,7 @@ class Session:
         self._works = dict(list(self._works.items())[-1:]) | {
             number: Work(number, file, model, request, scene)
         }
-        shown = max(planes, key=lambda p: float(p.scale.sigma.mean()))
+        shown = max(planes, key=lambda p: p.transform.noise.sigma)
         return {
             **{name: getattr(scene, name) for name in ("width", "height", "low", "high")},
             **shown.summary(),
@@ -219,7 +221,7 @@ class Session:
             "planes": len(places),
             "orientation": picture.metadata.orientation,
             "dtype": shown.source.dtype.name,
-            "filters": ENLARGERS if job.options.filter in ENLARGERS else FILTERS,
+            "filters": ENLARGERS if pipeline.options.filter in ENLARGERS else FILTERS,
             "reference": reference is not None,
             "command": self._command(self._works[number], self._output(file, picture)),
         }
@@ -234,7 +236,7 @@ class Session:
         like = self._first.deep if not file and self._first.deep else self.entries[file].path
         name = Path(Path(self.entries[file].name).name)
         name = name if name.suffix.lower() == like.suffix.lower() else name.with_suffix(like.suffix)
-        return naming.lossless(naming.marked(name, naming.MARK), picture.metadata.cmyk).name
+        return naming.lossless(naming.marked(name, naming.MARK), picture).name
 
     def _command(self, work: Work, output: str) -> str:
         """The command that writes what `save` does, up to its weight."""
@@ -254,9 +256,13 @@ class Session:
             "filter": options.filter,
             "strength": options.strength,
             "data-range": options.data_range,
+            "grain": options.grain or None,
+            "dtype": options.dtype,
+            "deep-scale": options.deep_scale if request.deep else None,
             "channel-axis": None if is_auto(request.channel_axis) else str(request.channel_axis),
         }
         words += [f"--{name}={value}" for name, value in flags.items() if value is not None]
+        words += [f"--{name}" for name in ("despeckle", "best") if getattr(options, name)]
         words += [] if options.guided else ["--no-guided"]
         words += [] if request.colour is None else ["--colour" if request.colour else "--no-colour"]
         return shlex.join(words)
@@ -273,8 +279,8 @@ class Session:
         with (
             self._working,
             self._named(self.entries[work.file]),
-            self._jobs(work.file, work.model, request) as (picture, jobs),
+            self._pipelines(work.model, request) as (picture, pipelines),
         ):
             self.progress, output = 0.0, self.new_folder() / self._output(work.file, picture)
-            write_result(picture, jobs, output, advance)
+            write_result(picture, pipelines, output, advance)
         return output

@@ -58,7 +58,6 @@ def _from_tfds(name: str, split: str, data_dir: Path | None) -> list[Example]:
 
     from data_pipelines.datasets.builders import BUILDERS
 
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True  # TFDS has no public switch for this.
     tfds.disable_progress_bar()
     logging.getLogger("absl").setLevel(logging.ERROR)  # It would ask for OpenCV, and not need it.
     try:

@@ -21,7 +21,7 @@ _DRAWINGS = (
 def generate(count: int, photos: Sequence[Example], seed: int) -> list[Example]:
     """`count` scenes of 384x384 pixels, which borrow their textures from `photos`."""
     chosen = np.random.default_rng(seed).permutation(len(photos))[:_TEXTURE_PHOTOS]
-    pixels = (to_integers([photos[i].clean()], np.dtype(np.uint8))[0] for i in chosen)
+    pixels = (to_integers(photos[i].clean(), np.dtype(np.uint8)) for i in chosen)
     textures = [Image.fromarray(np.broadcast_to(x, (*x.shape[:2], 3))) for x in pixels]
 
     def scene(index: int) -> np.ndarray:

@@ -48,14 +48,12 @@ class Survey(NamedTuple):
     digest: str
 
 
-def to_integers(images: Sequence[np.ndarray], dtype: np.dtype) -> list[np.ndarray]:
-    """Deeper data rarely fills its type, so such images are stretched together to full scale."""
+def to_integers(image: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """An 8-bit image, or floats on a 0..1 scale, at the full scale of an unsigned type."""
     full = np.iinfo(dtype).max
-    if all(image.dtype == np.uint8 for image in images):
-        return [x if dtype == np.uint8 else x.astype(dtype) * (full // 255) for x in images]
-    low, high = min(float(x.min()) for x in images), max(float(x.max()) for x in images)
-    gain = full / (high - low or 1)
-    return [np.rint((x.astype(np.float64) - low) * gain).astype(dtype) for x in images]
+    if image.dtype == np.uint8:
+        return image if dtype == np.uint8 else image.astype(dtype) * (full // 255)
+    return np.rint(image.clip(0, 1) * full).astype(dtype)
 
 
 def _read(example: Example, min_side: int) -> list[np.ndarray] | InputError:
@@ -94,8 +92,8 @@ def survey(examples: Sequence[Example], min_side: int) -> Survey:
 class Pools:
     """Serves images as `Pool`s of one shape, reading the next while one is in use.
 
-    `place` moves a pool to the device. The part in use depends on the step alone, so a resumed
-    run sees the same data.
+    Images are 8-bit, or floats on a 0..1 scale. `place` moves a pool to the device.
+    The part in use depends on the step alone, so a resumed run sees the same data.
     """
 
     def __init__(
@@ -129,8 +127,8 @@ class Pools:
         kinds, start = np.full(rows, Kind.PHOTO, np.int32), 0
         for row, image in enumerate(self._parts[part]):
             offsets[row], sizes[row], kinds[row] = start, image.size, image.example.kind
-            for half in to_integers(image.example.images(), self._dtype):
-                flat = half.reshape(-1, half.shape[-1])
+            for half in image.example.images():
+                flat = to_integers(half, self._dtype).reshape(-1, half.shape[-1])
                 pixels[start : start + len(flat)] = flat
                 start += len(flat)
         return self._place(Pool(pixels, offsets, sizes, kinds))

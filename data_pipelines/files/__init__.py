@@ -54,7 +54,7 @@ def _format_of(path: Path) -> str:
 
 def _read_npy(path: Path, channel_axis: ChannelAxis, colour: bool | None) -> Picture:
     stack, assemble = from_array(np.lib.format.open_memmap(path, "r"), channel_axis, colour)
-    return Picture("npy", [stack], rewrite=lambda out, new: _save_npy(out, assemble(new[0])))
+    return Picture("npy", [stack], rewrite=lambda _, out, new: _save_npy(out, assemble(new[0])))
 
 
 def _save_npy(path: Path, array: np.ndarray) -> None:
@@ -118,7 +118,7 @@ def write_picture(path: Path, like: Picture, frames: Frames, *, overwrite: bool 
     kind, stack = check_writable(path, like, overwrite=overwrite), like.stacks[0]
     with atomic(path, overwrite=overwrite) as draft:
         if like.rewrite and kind == like.format:
-            like.rewrite(draft, frames)
+            like.rewrite(like.stacks, draft, frames)
         elif kind == "tiff":
             tiff_writing.write(draft, like.stacks, frames, like.metadata)
         elif kind == "npy":

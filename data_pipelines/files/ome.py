@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 from xml.dom import minidom
 
+from data_pipelines.stack import Stack
+
 
 def _all(node: Any, name: str) -> list[Any]:
     return list(node.getElementsByTagNameNS("*", name))
@@ -23,10 +25,14 @@ def own_images(xml: str) -> tuple[str, int]:
     return document.toxml("UTF-8").decode(), len(_all(document, "Image"))
 
 
-def in_page_order(xml: str, counts: Sequence[int]) -> str:
-    """XML for a new file that holds each image's `counts` planes in turn, naming no other."""
+def in_page_order(xml: str, stacks: Sequence[Stack]) -> str:
+    """XML for a new file that holds each stack's planes in turn, naming no other."""
     document: Any = minidom.parseString(own_images(xml)[0])
+    counts = list(map(len, stacks))
     for i, pixels in enumerate(_all(document, "Pixels")):
+        if stacks[i].dtype == "float32":
+            pixels.setAttribute("Type", "float")
+            pixels.setAttribute("SignificantBits", "32")
         old = _all(pixels, "TiffData")
         new = document.createElementNS(old[0].namespaceURI, old[0].tagName)
         new.setAttribute("IFD", str(sum(counts[:i])))

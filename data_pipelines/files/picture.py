@@ -49,7 +49,12 @@ class Picture:
     format: str
     stacks: Sequence[Stack]
     metadata: Metadata = dataclasses.field(default_factory=Metadata)
-    rewrite: Callable[[Path, Frames], None] | None = None
+    rewrite: Callable[[Sequence[Stack], Path, Frames], None] | None = None
+
+    def as_type(self, dtype: np.dtype) -> "Picture":
+        """A model for an output whose frames have another type."""
+        stacks = [dataclasses.replace(stack, dtype=dtype) for stack in self.stacks]
+        return dataclasses.replace(self, stacks=stacks)
 
     def stored_as(self, other: Metadata) -> "Picture":
         """The same picture with its pixels in the order of `other`'s orientation."""

@@ -4,8 +4,6 @@ import contextlib
 import functools
 import logging
 import math
-import re
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,30 +17,28 @@ from data_pipelines.files import exif, ome, tiff_writing
 from data_pipelines.files.picture import Metadata, Picture
 from data_pipelines.stack import Stack
 
-_DAMAGE = re.compile(r"corrupt|invalid page offset|invalid offset to first page|failed to read")
 _INCOMPLETE = (
     "lacks some planes: it stopped early, or they are in other files; export it as one file"
 )
 _UNITS_AN_INCH = {2: 1.0, 3: 2.54}
 
 
-@contextlib.contextmanager
-def _refusing_damage() -> Iterator[None]:
-    """When a file ends early, tifffile logs it and goes on with the pages that it has."""
-    messages: list[str] = []
-    thread = threading.get_ident()
+# tifffile logs damage and goes on with the pages that it has. `_check_whole` looks for it instead.
+tifffile.logger().addHandler(logging.NullHandler())
+tifffile.logger().propagate = False
 
-    def note(record: logging.LogRecord) -> bool:
-        if record.thread == thread:
-            messages.append(record.getMessage())
-        return record.thread != thread
 
-    tifffile.logger().addFilter(note)
-    try:
-        yield
-    finally:
-        tifffile.logger().removeFilter(note)
-    if any(map(_DAMAGE.search, messages)):
+def _check_whole(tiff: tifffile.TiffFile) -> None:
+    """A whole file's chain of pages ends in a zero, and holds the planes that it describes."""
+    file, end = tiff.filehandle, tiff.pages.next_page_offset
+    with file.lock:
+        file.seek(end or 0)
+        closed = file.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
+    planes = sum(series.size // series.keyframe.size for series in tiff.series)
+    described = (tiff.imagej_metadata or {}).get("images", 0)
+    if len(tiff.pages) == 1 and (shaped := tiff.shaped_metadata):
+        described = math.prod(shaped[0].get("shape", ())) // tiff.pages.first.size
+    if not closed or planes * tiff.pages.first.samplesperpixel < described:
         raise InputError("is truncated or damaged: some of its pages are missing")
 
 
@@ -113,25 +109,24 @@ def read(path: Path) -> Iterator[Picture]:
     with contextlib.ExitStack() as files:
 
         def open_tiff(**flags: Any) -> tifffile.TiffFile:
+            # Only this private flag stops an OME-TIFF from making tifffile open other files.
             tiff = tifffile.TiffFile(path, _multifile=False, is_mmstack=False, **flags)
             tiff.filehandle.set_lock(True)
             return files.enter_context(tiff)
 
-        with _refusing_damage():
-            tiff = open_tiff()
-            if tiff.is_ome:
-                xml, images = ome.own_images(tiff.pages.first.description)
-                tiff = open_tiff(omexml=xml)
-                if [s.kind for s in tiff.series] != ["ome"] * images:
-                    raise InputError(_INCOMPLETE)
-            # A stack that was written a page at a time must still be scaled as one.
-            if len(tiff.series) > 1 and all(
-                s.kind == "shaped" and len(s) == 1 for s in tiff.series
-            ):
-                tiff = open_tiff(is_shaped=False)
-            series = [s for s in tiff.series if not s.keyframe.is_reduced] or tiff.series
-            stacks, metadata = [_stack(tiff, s) for s in series], _metadata(path, tiff)
+        tiff = open_tiff()
+        if tiff.is_ome:
+            xml, images = ome.own_images(tiff.pages.first.description)
+            tiff = open_tiff(omexml=xml)
+            if [s.kind for s in tiff.series] != ["ome"] * images:
+                raise InputError(_INCOMPLETE)
+        # A stack that was written a page at a time must still be scaled as one.
+        if len(tiff.series) > 1 and all(s.kind == "shaped" and len(s) == 1 for s in tiff.series):
+            tiff = open_tiff(is_shaped=False)
+        _check_whole(tiff)
+        series = [s for s in tiff.series if not s.keyframe.is_reduced] or tiff.series
+        stacks, metadata = [_stack(tiff, s) for s in series], _metadata(path, tiff)
         if not stacks:
             raise InputError("holds no image")
-        rewrite = functools.partial(tiff_writing.rewrite, series, stacks, metadata)
+        rewrite = functools.partial(tiff_writing.rewrite, series, metadata)
         yield Picture("tiff", stacks, metadata, rewrite)

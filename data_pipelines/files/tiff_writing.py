@@ -92,7 +92,7 @@ def write(path: Path, stacks: Sequence[Stack], frames: Frames, metadata: Metadat
 def _description(series: tifffile.TiffPageSeries, stacks: Sequence[Stack]) -> bytes | None:
     page = series.keyframe
     if series.kind == "ome":
-        xml = ome.in_page_order(page.parent.pages.first.description, list(map(len, stacks)))
+        xml = ome.in_page_order(page.parent.pages.first.description, stacks)
         return xml.encode() if series is page.parent.series[0] else None
     if series.kind != "shaped" and page.shaped_description:
         return None
@@ -109,8 +109,8 @@ def _number_lookup_table(path: Path) -> None:
 
 def rewrite(
     series: Sequence[tifffile.TiffPageSeries],
-    stacks: Sequence[Stack],
     metadata: Metadata,
+    stacks: Sequence[Stack],
     path: Path,
     frames: Frames,
 ) -> None:
@@ -123,7 +123,10 @@ def rewrite(
         for old, stack, new in zip(series, stacks, frames, strict=True):
             page = old.keyframe
             expanded = palette_of(page) is not None
-            gray = "minisblack" if expanded else page.photometric
+            indexed = page.photometric == PHOTOMETRIC.PALETTE
+            floated = stack.dtype.kind != page.dtype.kind
+            plain = expanded or (floated and page.photometric != PHOTOMETRIC.SEPARATED)
+            gray = "minisblack" if plain else page.photometric
             lossless = getattr(page.compression, "name", "") in _LOSSLESS
             tags = [
                 tag.astuple()
@@ -132,7 +135,6 @@ def rewrite(
                 or (tag.dtype == 2 and tag.code not in (_DESCRIPTION, _SOFTWARE))
             ]
             tags += [tag.astuple() for tag in (page.tags.getall(_DESCRIPTION) or [])[1:]]
-            indexed = page.photometric == PHOTOMETRIC.PALETTE
             if _COLORMAP in page.tags and not indexed and old is series[0]:
                 tags.append((_COLORMAP - 1, *page.tags[_COLORMAP].astuple()[1:]))
             has_resolution = "XResolution" in page.tags and all(page.resolution)
@@ -143,7 +145,7 @@ def rewrite(
                 photometric="rgb" if stack.colour else gray,
                 planarconfig=page.planarconfig,
                 extrasamples=None if expanded else page.extrasamples or None,
-                colormap=page.colormap if indexed and not expanded else None,
+                colormap=page.colormap if indexed and not plain else None,
                 compression=page.compression if lossless else COMPRESSION.ADOBE_DEFLATE,
                 predictor=lossless and page.predictor > 1,
                 iccprofile=page.iccprofile,

@@ -80,7 +80,7 @@ const probe = latest(async () => {
     `x ${asked.x}, y ${asked.y}`,
     `${noisy.map(short).join(" ")} → ${fused.map(short).join(" ")}`,
     `confidence ${confidence.toFixed(3)}`,
-    bound === null ? "no error bound" : `network's error under ${short(Number(bound.toPrecision(3)))} (90% on simulated noise)`,
+    bound === null ? "no error bound" : `error under ${short(Number(bound.toPrecision(3)))} (90%)`,
   ].join("  ·  ");
 }, () => {});
 
@@ -146,7 +146,7 @@ function show(next, controls) {
   $("plane-number").value = `${Number(controls.plane) + 1} / ${scene.planes}`;
   $("auto").style.left = `${100 * scene.weight}%`;
   $("found").textContent =
-    `Sigma ${Number(scene.sigma.toPrecision(3))} (${scene.noise}), by ${scene.model ?? "another tool"}.` +
+    `Noise: ${scene.description}. Model: ${scene.model ?? "another tool"}.` +
     (scene.calibrated ? "" : " Confidence is not calibrated for this network, so there is no error bound.");
   $("quality").hidden = $("views").lastElementChild.hidden = !scene.reference;
   $("save").disabled = false;

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from cfm_jax import runtime
+from cfm_jax.confidence.overlay import overlay
 from cfm_jax.inference.denoiser import Denoiser
-from cfm_jax.inference.job import Frame, Job, Memo
 from cfm_jax.inference.options import Options
-from cfm_jax.inference.overlay import overlay
+from cfm_jax.inference.pipeline import Frame, Pipeline
 from cfm_jax.inference.tiling import LARGE_IMAGE
 from cfm_jax.models.confidence import BLOCK
 from data_pipelines import files
@@ -36,10 +36,10 @@ class Request:
 
 
 @contextlib.contextmanager
-def open_jobs(
-    denoiser: Denoiser, request: Request, memo_of: Callable[[int], Memo | None] = lambda _: None
-) -> Iterator[tuple[Picture, list[Job]]]:
-    """The picture that the output will be like, and a job for each of its stacks."""
+def open_pipelines(
+    denoiser: Denoiser, request: Request
+) -> Iterator[tuple[Picture, list[Pipeline]]]:
+    """The picture that the output will be like, and a pipeline for each of its stacks."""
     with contextlib.ExitStack() as opened, errors_naming(request.source):
         picture, deep = (
             path
@@ -51,17 +51,15 @@ def open_jobs(
             raise InputError("the deep image has other series than the input")
         if deep and deep.metadata.orientation != picture.metadata.orientation:
             deep = deep.stored_as(picture.metadata)
-        jobs = [
-            Job(
-                denoiser.network,
-                stack,
-                request.options,
-                deep.stacks[i] if deep else None,
-                memo_of(i),
-            )
+        pipelines = [
+            denoiser.pipeline(stack, request.options, deep.stacks[i] if deep else None)
             for i, stack in enumerate(picture.stacks)
         ]
-        yield (deep if deep and jobs[0].stack is not picture.stacks[0] else picture), jobs
+        like = deep if deep and pipelines[0].stack is not picture.stacks[0] else picture
+        yield (
+            (like.as_type(np.dtype(dtype)) if (dtype := request.options.dtype) else like),
+            pipelines,
+        )
 
 
 def _check_map(path: Path, picture: Picture, formats: Sequence[str], overwrite: bool) -> None:
@@ -89,13 +87,13 @@ def _write_map(path: Path, picture: Picture, maps: list[list[np.ndarray]], overw
 
 def _overlaid(frame: Frame) -> np.ndarray:
     height, width = frame.source.shape[:2]
-    least = frame.blocks("confidence").min(-1).repeat(BLOCK, 0).repeat(BLOCK, 1)[:height, :width]
+    least = frame.confidence().min(-1).repeat(BLOCK, 0).repeat(BLOCK, 1)[:height, :width]
     return overlay(np.mean([plane.deep.mean(0) for plane in frame.planes], 0)[..., None], least)
 
 
 def write_result(
     picture: Picture,
-    jobs: Sequence[Job],
+    pipelines: Sequence[Pipeline],
     output: Path,
     progress: Callable[[float], object],
     *,
@@ -103,20 +101,20 @@ def write_result(
     error_bound: Path | None = None,
     overwrite: bool = False,
 ) -> list[dict[str, Any]]:
-    """Runs the jobs into `output`, telling `progress` each further share done. Gives a summary."""
+    """Writes `output`, telling `progress` each further share done. Gives a summary."""
     drawers: dict[Path, Callable[[Frame], np.ndarray]] = {}
     if confidence_map:
         _check_map(confidence_map, picture, ("tiff", "png"), overwrite)
         as_png = confidence_map.suffix.lower() == ".png"
-        drawers[confidence_map] = _overlaid if as_png else lambda frame: frame.blocks("confidence")
+        drawers[confidence_map] = _overlaid if as_png else Frame.confidence
     if error_bound:
         _check_map(error_bound, picture, ("tiff",), overwrite)
-        drawers[error_bound] = lambda frame: frame.blocks("error_bound").astype(np.float32)
-    maps: dict[Path, list[list[np.ndarray]]] = {path: [[] for _ in jobs] for path in drawers}
-    total = sum(job.pixels for job in jobs)
+        drawers[error_bound] = lambda frame: frame.error_bound().astype(np.float32)
+    maps: dict[Path, list[list[np.ndarray]]] = {path: [[] for _ in pipelines] for path in drawers}
+    total = sum(pipeline.pixels for pipeline in pipelines)
 
     def frames(number: int) -> Iterator[np.ndarray]:
-        for frame in jobs[number].frames(lambda pixels: progress(pixels / total)):
+        for frame in pipelines[number].frames(lambda pixels: progress(pixels / total)):
             for path, draw in drawers.items():
                 maps[path][number].append(draw(frame))
             yield frame.fuse()
@@ -124,11 +122,11 @@ def write_result(
     with contextlib.ExitStack() as held:
         if total > LARGE_IMAGE:
             held.enter_context(_ONE_LARGE_FILE)
-        if any(job.pixels > LARGE_IMAGE * len(job.stack) for job in jobs):
+        if any(pipeline.pixels > LARGE_IMAGE * len(pipeline.stack) for pipeline in pipelines):
             held.enter_context(runtime.returning_large_blocks())
         files.write_picture(
-            output, picture, list(map(frames, range(len(jobs)))), overwrite=overwrite
+            output, picture, list(map(frames, range(len(pipelines)))), overwrite=overwrite
         )
     for path, drawn in maps.items():
         _write_map(path, picture, drawn, overwrite)
-    return [channel for job in jobs for channel in job.summary()]
+    return [plane.summary() for pipeline in pipelines for plane in pipeline.middle_planes()]

@@ -16,10 +16,16 @@ def marked(path: Path, mark: str) -> Path:
     return path.with_name(re.sub(r"(?i)((\.ome|\.jpe?g)?\.\w+)$", rf"{mark}\1", path.name, count=1))
 
 
-def lossless(path: Path, cmyk: bool = False) -> Path:
-    """A JPEG's name with a lossless suffix added: a.jpg.png cannot clash with a.png's output."""
-    is_jpeg = files.FORMATS.get(path.suffix.lower()) == "jpeg"
-    return path.with_name(path.name + (".tif" if cmyk else ".png")) if is_jpeg else path
+def lossless(path: Path, like: files.Picture | None = None) -> Path:
+    """A name with a suffix added if its format would lose some of the result.
+
+    The old suffix stays, so that the outputs of a.jpg and a.png cannot clash.
+    """
+    kind = files.FORMATS.get(path.suffix.lower())
+    needs_tiff = like is not None and (like.metadata.cmyk or like.stacks[0].dtype.kind == "f")
+    if needs_tiff and kind not in ("tiff", "npy"):
+        return path.with_name(f"{path.name}.tif")
+    return path.with_name(f"{path.name}.png") if kind == "jpeg" else path
 
 
 def _key(path: Path) -> str:

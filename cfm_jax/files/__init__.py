@@ -1,0 +1,1 @@
+"""From file to file: batches, and the names of their outputs."""

@@ -1,0 +1,112 @@
+"""The noise's variance against brightness, and whether clipping has cut it."""
+
+import itertools
+import statistics
+from typing import NamedTuple
+
+import numpy as np
+
+from cfm_jax.noise import spectrum
+
+# Groups of blocks end at these quantiles of brightness. Bright areas are often small.
+_EDGES = (0.04, 0.12, 0.25, 0.42, 0.6, 0.75, 0.87, 0.94, 0.98)
+_FEWEST_BLOCKS = 24
+_UNCLIPPED = 0.03  # The share of pixels at a limit under which clipping hardly matters.
+_SATURATED = 0.45  # The share over which a block may lie wholly past the limit.
+_NORMAL = statistics.NormalDist()
+
+
+class Point(NamedTuple):
+    """The flattest blocks of one brightness.
+
+    Attributes:
+        variance: At high frequencies.
+        slope: See `spectrum.slope`.
+        below: The share of their pixels at the lowest value.
+        above: The share at the highest.
+    """
+
+    brightness: float
+    variance: float
+    slope: float
+    below: float
+    above: float
+    blocks: int
+
+
+def variance_left(below: float, above: float) -> float:
+    """The variance of a unit Gaussian after clipping has cut off these shares of it."""
+    mean, square = 0.0, 1.0
+    for share, sign in ((below, 1), (above, -1)):
+        if share > 0:
+            z = _NORMAL.inv_cdf(share := min(share, 0.9))
+            mean += sign * (z * share + _NORMAL.pdf(z))
+            square += (z * z - 1) * share + z * _NORMAL.pdf(z)
+    return max(square - mean**2, 0.02)
+
+
+def points(
+    power: np.ndarray, means: np.ndarray, below: np.ndarray, above: np.ndarray
+) -> list[Point]:
+    """A point for each brightness at which some blocks look like noise. Channels count apart."""
+    power, order = power.reshape(-1, 1, power.shape[-1]), means.ravel().argsort()
+    groups = np.split(order, [round(edge * len(order)) for edge in _EDGES])
+    found = []
+    for group in [group for group in groups if len(group) >= _FEWEST_BLOCKS] or [order]:
+        flat, chosen = spectrum.flattest(power[group], max(_FEWEST_BLOCKS // 2, len(group) // 5))
+        brightness, *shares = (
+            float(x.ravel()[group[chosen]].mean()) for x in (means, below, above)
+        )
+        variance = float(flat[:, spectrum.HIGH].mean())
+        found.append(Point(brightness, variance, spectrum.slope(flat), *shares, len(group)))
+    found = [point for point in found if point.above < _SATURATED] or found
+    # Where even the flattest blocks hold text or texture, their spectrum falls more steeply.
+    quietest = min(found, key=lambda point: point.variance)
+    steepest = 2.2 * max(1.0, quietest.slope)
+    return [p for p in found if p.slope < steepest or p.variance < 1.5 * quietest.variance]
+
+
+def restored(found: list[Point], *, below: bool) -> list[Point]:
+    """The points as they were before clipping from above, and perhaps from `below`."""
+    return [
+        p._replace(variance=p.variance / variance_left(p.below * below, p.above)) for p in found
+    ]
+
+
+def fit(found: list[Point], offset: float) -> np.ndarray:
+    """(a, b, c) of `a + b s + c s**2`, none negative, where `s` is the brightness over `offset`.
+
+    Detail only ever adds to a point, so points far above the curve lose their weight. A term is
+    used only if it explains much more than the fit without it.
+    """
+    signal = np.array([max(point.brightness - offset, 0) for point in found])
+    variance = np.array([point.variance for point in found])
+    prior = np.array([point.blocks for point in found]) ** 0.25
+    terms = signal[:, None] ** np.arange(3)[None] / variance[:, None]
+    best, least = np.array([variance.min(), 0, 0]), np.inf
+    for used in itertools.chain([[0], [1], [0, 1], [0, 2], [0, 1, 2]]):
+        weights, coefficients = prior, np.zeros(3)
+        sizes = abs(terms[:, used]).max(0, keepdims=True) + 1e-300
+        for _ in range(4):
+            solution = np.linalg.lstsq(weights[:, None] * terms[:, used] / sizes, weights)[0]
+            coefficients[used] = solution / sizes[0]
+            misses = np.log(np.maximum(terms @ coefficients, 1e-6))
+            weights = prior / np.hypot(1, np.minimum(misses, 0) / 0.25)
+        costs = np.where(misses < 0, 0.1 * np.log1p(misses**2 / 0.1), misses**2)
+        cost = np.average(costs, weights=prior**2) * 1.5 ** len(used) + 0.008 * max(used)
+        if (coefficients >= 0).all() and len(used) < max(2, len(found)) and cost < least:
+            best, least = coefficients, cost
+    return best
+
+
+def is_clipped_below(found: list[Point], step: float) -> bool:
+    """Whether a pile of pixels at zero is noise that was cut off, and not a lack of photons.
+
+    The two look alike near the pile. Further up, photon noise goes on growing. Without such
+    evidence the answer is no, under which the image's mean is kept.
+    """
+    found = restored(found, below=True)
+    piled = [point.variance for point in found if point.below >= _UNCLIPPED] or [found[0].variance]
+    if max(piled) < (2.5 * step) ** 2 or found[-1].below > 4 * _UNCLIPPED:
+        return False
+    return bool(np.median(piled) > 0.7 * np.median([point.variance for point in found[-4:]]))

@@ -1,0 +1,124 @@
+"""From a sample of an image's blocks to its `Noise` and `Levels`."""
+
+import dataclasses
+
+import numpy as np
+
+from cfm_jax.noise import blocks as sampled
+from cfm_jax.noise import curve, spectrum
+from cfm_jax.noise.model import Levels, Noise
+
+# How far variances may differ in noise that counts as white: between frequencies, and between
+# luma and chroma.
+_FREQUENCY_RATIO, _COLOUR_RATIO = 1.3, 1.4
+_FEWEST_BLOCKS = 32
+
+
+def _away_from(flat: tuple[float, ...], blocks: np.ndarray) -> np.ndarray:
+    """The blocks that do not reach into a flat area, unless most do, as with sparse photons."""
+    squares = np.isin(blocks, flat).all(1).reshape(-1, sampled.SIDE, sampled.SIDE)
+    corners = [squares[:, r, c].all((1, 2)) for r in np.s_[:2, -2:] for c in np.s_[:3, -3:]]
+    clear = ~np.any(corners, 0)
+    return blocks[clear] if clear.mean() > 0.6 else blocks
+
+
+def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
+    means = blocks.mean(2)
+    centred = blocks - means[..., None]
+    unit = float(np.median(abs(centred).max((1, 2))))  # So that float32 holds any image's powers.
+    coefficients = spectrum.transform((centred / unit).clip(-1e8, 1e8).astype(np.float32))
+    below, above = (
+        np.mean(blocks == limit, 2) * piled
+        for limit, piled in ((levels.low, levels.piled_low), (levels.high, levels.piled_high))
+    )
+    brightness = (means - levels.low) / unit
+
+    points = curve.points(coefficients**2, brightness, below, above)
+    step = sampled.smallest_step(blocks) / unit
+    clipped = levels.piled_low and curve.is_clipped_below(points, step)
+    points = curve.restored(points, below=clipped)
+    counts_photons = levels.piled_low and not clipped
+    offset = 0.0 if counts_photons else float(np.quantile(brightness, 0.005))
+    constant, linear, square = curve.fit(points, offset)
+    signal = np.maximum(brightness - offset, 0)
+    variance = np.maximum(constant + linear * signal + square * signal**2, 1e-12)
+
+    # The spectrum comes from the blocks that clipping touched least, each at the same variance.
+    cut = (below * clipped + above).max(1)
+    kept = cut <= max(0.02, np.quantile(cut, 0.2))
+    evened = coefficients[kept] / np.sqrt(variance[kept, :, None], dtype=np.float32)
+    power = (spectrum.LUMA_AND_CHROMA @ evened if blocks.shape[1] == 3 else evened) ** 2
+    flat, chosen = spectrum.flattest(power, max(_FEWEST_BLOCKS, len(power) // 12))
+    fine, slope = flat[:, spectrum.HIGH].mean(1), spectrum.slope(flat)
+    bands = spectrum.banding(flat) if slope < 2 else (0.0, 0.0)
+    white = (
+        slope < _FREQUENCY_RATIO
+        and fine.max() < _COLOUR_RATIO * fine.min()
+        and not any(bands)
+        and spectrum.is_even(power)
+    )
+    shape = np.ones_like(flat) if white else spectrum.without_detail(flat)
+    # The curve was measured at high frequencies, which hold less than their share of most noise.
+    scale = unit**2 * shape.mean() / shape[:, spectrum.HIGH].mean()
+    if white and not (linear or square):  # All blocks together measure this better than groups.
+        shares = (float(x[kept][chosen].mean()) for x in (below * clipped, above))
+        scale *= fine.mean() / curve.variance_left(*shares)
+    luma, chroma = shape[0].mean(), shape[-2:].mean()
+    typical = float(np.minimum(variance, np.quantile(variance, 0.99)).mean())
+    if not (white or linear or square):  # A camera's noise may peak in the mid-tones.
+        variances, counts = zip(*((p.variance, p.blocks) for p in points), strict=True)
+        constant = typical = max(typical, float(np.median(np.repeat(variances, counts))))
+    rows, columns = ((band * typical) ** 0.5 * unit for band in bands)
+    return Noise(
+        kind="white" if white and not (linear or square or counts_photons) else "structured",
+        sigma=float(scale * typical) ** 0.5,
+        offset=levels.low + offset * unit,
+        read_noise=float(scale * constant) ** 0.5,
+        gain=float(scale * linear / unit),
+        multiplicative=float(scale * square) ** 0.5 / unit,
+        correlation=spectrum.correlation(shape),
+        colour_correlation=float((luma - chroma) / (luma + 2 * chroma)),
+        row_noise=rows,
+        column_noise=columns,
+        clipped_below=levels.low if clipped else None,
+        clipped_above=levels.high
+        if levels.piled_high and above.mean() > below.mean() / 50
+        else None,
+    )
+
+
+def _without_dense_detail(noise: Noise, blocks: np.ndarray) -> Noise:
+    """Small print leaves no 8x8 block free of detail. Between its lines, 4x4 cells still are."""
+    if noise.kind == "white" or noise.gain or noise.multiplicative:
+        return noise
+    cells = blocks[:: -(-len(blocks) // 1500)].reshape(-1, 2, 4, 2, 4)
+    deviations = cells.std((2, 4), ddof=1).ravel()
+    quietest, quiet, usual = np.quantile(deviations, [0.02, 0.08, 0.5])
+    # In noise alone the first two are 0.63 and 0.73 sigma; a JPEG's quiet cells vary far more.
+    if quiet < 1.5 * quietest and quiet < 0.3 * min(usual, noise.sigma):
+        return Noise("structured", float(quiet / 0.85), noise.offset, float(quiet / 0.85))
+    return noise
+
+
+def measure(blocks: np.ndarray) -> tuple[Noise, Levels]:
+    """Measures `sample_blocks` of a gray or RGB image. No result depends on its type or units."""
+    no_data = sampled.no_data_values(blocks)
+    blocks = np.where(np.isin(blocks, no_data), np.nan, blocks) if no_data else blocks
+    blocks = sampled.without_holes(blocks)
+    varied = (blocks != blocks[..., :1]).any((1, 2))
+    if not varied.any():
+        value = float(blocks[0, 0, 0]) if len(blocks) else 0.0
+        return Noise(), Levels(value, value, value, value, no_data=no_data)
+    flat, blocks = sampled.flat_values(blocks[~varied], len(blocks)), blocks[varied]
+    if sampled.is_drawing(blocks):
+        return Noise(), dataclasses.replace(sampled.levels_of(blocks), no_data=no_data)
+    blocks = _away_from(flat, blocks) if flat else blocks
+    if np.mean((blocks == blocks[:, :1]).all((1, 2))) > 0.9:  # Gray, saved as RGB.
+        blocks = blocks[:, :1]
+    levels = sampled.levels_of(blocks)
+    noise = _without_dense_detail(_noise_of(blocks, levels), blocks)
+    if blocks.shape[1] == 1 and sampled.is_mosaic(blocks):
+        noise = dataclasses.replace(noise, mosaic=True)
+    if levels.piled_low and noise.clipped_below is None:  # Dark areas then merely lack photons.
+        flat = tuple(value for value in flat if value != levels.low)
+    return noise, dataclasses.replace(levels, no_data=no_data, flat=flat)

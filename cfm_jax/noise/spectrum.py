@@ -1,0 +1,78 @@
+"""The noise's spectrum, from the DCT of the flattest 8x8 blocks.
+
+White Gaussian noise makes the coefficients independent. So blocks are chosen as flat by one half
+of their coefficients and measured on the other half, and the choice does not bias the measure.
+Powers are [blocks, channels, 64].
+"""
+
+import numpy as np
+
+from cfm_jax.noise.blocks import SIDE
+
+_U = np.arange(SIDE)
+_DCT = np.cos(np.pi * np.outer(_U, _U + 0.5) / SIDE) * np.sqrt(np.where(_U, 2, 1) / SIDE)[:, None]
+_DCT2 = np.kron(_DCT, _DCT).astype(np.float32)
+_DOWN, _ACROSS = np.divmod(np.arange(SIDE**2), SIDE)
+_FREQUENCY = _DOWN + _ACROSS
+_HALVES = _FREQUENCY % 2 == 0, _FREQUENCY % 2 == 1
+HIGH = _FREQUENCY >= 8
+MIDDLE = (_FREQUENCY >= 3) & (_FREQUENCY <= 6) & (_DOWN * _ACROSS > 0)
+# Detail shows most at low frequencies. The mean says nothing of it.
+_DETAIL = np.where(_FREQUENCY, 1 / np.maximum(_FREQUENCY, 2), 0).astype(np.float32)
+LUMA_AND_CHROMA = np.float32(
+    np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
+)
+
+
+def transform(blocks: np.ndarray) -> np.ndarray:
+    """The orthonormal DCT of each block."""
+    return (blocks.reshape(-1, SIDE**2) @ _DCT2.T).reshape(blocks.shape)
+
+
+def flattest(power: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's mean power at each frequency in the `count` flattest blocks, and which."""
+    spectrum, total, chosen = np.full(power.shape[1:], 1e-20), power.sum(1), []
+    for judging, measured in (_HALVES, _HALVES[::-1]):
+        chosen.append((total @ (_DETAIL * judging)).argsort()[:count])
+        spectrum += measured * power[chosen[-1]].mean(0)
+    return spectrum, np.concatenate(chosen)
+
+
+def slope(spectrum: np.ndarray) -> float:
+    """The power at middle frequencies over that at high ones: 1 for white noise."""
+    return float(spectrum[:, MIDDLE].mean() / spectrum[:, HIGH].mean())
+
+
+def without_detail(spectrum: np.ndarray) -> np.ndarray:
+    """`spectrum` with its lowest frequencies, where the picture leaks in, held near the next."""
+    ceiling = 1.5 * spectrum[:, (_FREQUENCY == 3) | (_FREQUENCY == 4)].mean(1, keepdims=True)
+    held = np.where(_FREQUENCY < 3, np.minimum(spectrum, ceiling), spectrum)
+    held[:, 0] = held[:, _FREQUENCY == 1].mean(1)
+    return held
+
+
+def correlation(spectrum: np.ndarray) -> float:
+    """Between neighbouring pixels, as the mean of across and down."""
+    cosines = np.cos(np.pi * _DOWN / SIDE) + np.cos(np.pi * _ACROSS / SIDE)
+    total = spectrum.sum(0)
+    return float(total @ (cosines - cosines.mean()) / (2 * total.sum()) * SIDE / (SIDE - 1))
+
+
+def banding(spectrum: np.ndarray) -> tuple[float, float]:
+    """The variance of offsets that rows share, and that columns share; zero unless it is clear."""
+    square, variances = spectrum.mean(0).reshape(SIDE, SIDE), []
+    for lines in (square, square.T):
+        shared, beside = lines[3:, 0].mean(), lines[3:, 1].mean()
+        variances.append(float(shared - beside) / SIDE if shared > 2 * beside else 0.0)
+    return variances[0], variances[1]
+
+
+def is_even(power: np.ndarray) -> bool:
+    """Whether blocks that hold only white noise have about as much of it in every place.
+
+    They are known by their spectrum's shape, which in such noise is independent of its size.
+    """
+    power = power[:, -2:].mean(1)  # Chroma, if there is any, has the least detail.
+    variance = power[:, 1:].mean(1)
+    plain = variance[power @ _DETAIL < 1.1 * _DETAIL.sum() * variance]
+    return len(plain) >= 32 and bool(np.quantile(plain, 0.9) < 2 * np.quantile(plain, 0.1))

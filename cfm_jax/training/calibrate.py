@@ -1,0 +1,64 @@
+"""Calibrates a confidence network's error bound through the pipeline that users run."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.confidence.calibration import Calibration, Observation
+from cfm_jax.inference import tiling
+from cfm_jax.inference.denoiser import Denoiser
+from cfm_jax.inference.options import Options
+from cfm_jax.models.confidence import BLOCK, block_error
+from data_pipelines.stack import from_array
+from data_pipelines.synthesis.sample import Sample
+
+_UNIT = dataclasses.asdict(Calibration(*[{"levels": [0.0], "factors": [1.0]}] * 2))
+
+
+def uncalibrated(denoiser: Checkpoint, confidence: Checkpoint) -> Denoiser:
+    """A denoiser whose error bound is the confidence network's own."""
+    tables = {"denoiser": denoiser.identity, "known": _UNIT, "blind": _UNIT}
+    return Denoiser(denoiser, confidence=dataclasses.replace(confidence, calibration=tables))
+
+
+def observe(
+    denoiser: Denoiser, noisy: np.ndarray, clean: np.ndarray, sigma: Any = "auto"
+) -> tuple[str, Observation] | None:
+    """Restores [height, width, channels], and compares its error with its bound.
+
+    Gives "known" or "blind" too, for how the network ran; or None if no noise was found.
+    """
+    pipeline = denoiser.pipeline(from_array(noisy)[0], Options(sigma=sigma, dtype="float32"))
+    frame = pipeline.frame(0, lambda _: None)
+    transform = frame.planes[0].transform
+    if not transform.noise.sigma:
+        return None
+    rows, columns = (n // BLOCK for n in clean.shape[:2])
+    whole = np.s_[None, : BLOCK * rows, : BLOCK * columns]
+    error = block_error(clean[whole], frame.fuse()[whole])[0]
+    ratios = error / (frame.error_bound()[:rows, :columns].mean(-1) + 1e-30)
+    mode = "blind" if denoiser.network(transform.white).blind else "known"
+    gray = len(frame.planes[0].deep) == 1
+    return mode, Observation(ratios, float(transform.sigma.mean()), gray)
+
+
+def calibrate(
+    denoiser: Checkpoint, confidence: Checkpoint, batches: Iterable[Sample]
+) -> dict[str, Any]:
+    """A checkpoint's `calibration`, from patches whose sigma map is negative if it is unknown."""
+    restorer = uncalibrated(denoiser, confidence)
+
+    def work(patch: Sample) -> tuple[str, Observation] | None:
+        sigma = "auto" if patch.sigma_map.min() < 0 else patch.sigma_map[..., 0]
+        return observe(restorer, patch.noisy, patch.clean, sigma)
+
+    patches = (Sample(*parts) for batch in batches for parts in zip(*batch, strict=True))
+    observed = list(filter(None, tiling.in_parallel(work, patches)))
+    tables = {
+        mode: dataclasses.asdict(Calibration.fit([x for its, x in observed if its == mode]))
+        for mode in sorted({mode for mode, _ in observed})
+    }
+    return {"denoiser": denoiser.identity, **tables}
