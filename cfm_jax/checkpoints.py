@@ -25,7 +25,8 @@ DESCRIPTION = "cfm.json"
 FILE_SUFFIX = ".npz"  # Of a checkpoint in one file.
 _PLAIN = ".safetensors"
 DEFAULT = "small"
-# Endings of a shipped name: the same weights for unknown noise only, and their confidence network.
+# Endings of a shipped name: for unknown noise only, and for the confidence network. A blind name
+# with no folder of its own means the weights of the plain name.
 BLIND, CONFIDENCE = "-blind", "-confidence"
 
 
@@ -130,7 +131,8 @@ def save(
 def shipped_names() -> list[str]:
     """The denoisers inside the package."""
     names = (path.parent.name for path in SHIPPED.glob(f"*/{DESCRIPTION}"))
-    return sorted(x + ending for x in names if not x.endswith(CONFIDENCE) for ending in ("", BLIND))
+    plain = [name for name in names if not name.endswith((BLIND, CONFIDENCE))]
+    return sorted(name + ending for name in plain for ending in ("", BLIND))
 
 
 def _is_shipped(source: object) -> bool:
@@ -157,7 +159,9 @@ def steps_of(run: Path) -> list[Path]:
 def locate(source: str | os.PathLike[str]) -> Path:
     """Where a shipped name, a checkpoint, or a run's latest checkpoint is."""
     if _is_shipped(source):
-        return SHIPPED / str(source).replace(BLIND, "")
+        return (
+            own if (own := SHIPPED / source).is_dir() else SHIPPED / str(source).replace(BLIND, "")
+        )
     path = Path(source).expanduser()
     if (path / DESCRIPTION).is_file() or (path.suffix in (FILE_SUFFIX, _PLAIN) and path.is_file()):
         return path

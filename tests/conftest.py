@@ -12,6 +12,7 @@ from cfm_jax import checkpoints, models, runtime
 from cfm_jax.cli import main
 from data_pipelines.files import write_pixels
 
+jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("quick")
 

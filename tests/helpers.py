@@ -1,8 +1,13 @@
 import functools
+import io
 from pathlib import Path
 
+import jax
 import numpy as np
 import skimage.data
+from PIL import Image
+
+from cfm_jax import models
 
 ROOT = Path(__file__).parent.parent
 _coffee = functools.cache(skimage.data.coffee)
@@ -33,3 +38,22 @@ def assert_refused(outcome, *words):
     assert (out, err.count("\n")) == ("", 1), err
     for word in words:
         assert word in err
+
+
+def shapes(config):
+    return jax.eval_shape(lambda: models.initialise(config, jax.random.key(0)))
+
+
+def random_variables(config):
+    rng = np.random.default_rng(0)
+
+    def draw(path, x):
+        low = 0.5 if path[-1].key in ("var", "scale") else -0.2
+        return rng.uniform(low, low + 0.4, x.shape).astype("f4")
+
+    return jax.tree.map_with_path(draw, shapes(config))
+
+
+def opened(path):
+    """A PIL image that holds no file open."""
+    return Image.open(io.BytesIO(Path(path).read_bytes()))

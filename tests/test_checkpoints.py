@@ -10,6 +10,8 @@ from helpers import ROOT, assert_refused
 
 import cfm_jax
 from cfm_jax import checkpoints
+from cfm_jax.training import recipes
+from cfm_jax.training.run import restore_optimizer
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def test_round_trip_keeps_identity_in_half_precision(copy, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(format_version=2), "version 2 is newer"),
+        (lambda d: d.update(format_version=3), "version 3 is newer"),
         (lambda d: d["config"].update(width=17), "has shape"),
         (lambda d: d.pop("config"), "damaged"),
         (lambda d: d["sha256"].update(variables="0"), "checksum"),
@@ -77,18 +79,46 @@ def test_other_things_are_refused(name, message):
 
 @pytest.mark.parametrize("name", checkpoints.shipped_names())
 def test_each_shipped_model_has_a_confidence_network_calibrated_on_it(name):
-    tables = cfm_jax.load(name).network().calibration
-    assert tables["colour"]["factors"] == pytest.approx([1] * 4, abs=0.3)
+    for known in (True, False):
+        factors = cfm_jax.load(name).network(known).calibration.colour["factors"]
+        assert factors == pytest.approx([1] * 4, abs=0.3)
 
 
 def test_shipped_weights_are_small():
     assert sum(p.stat().st_size for p in checkpoints.SHIPPED.rglob("*")) < 40e6
 
 
-def test_a_run_stored_in_format_1_opens_whole():
-    run = ROOT / "tests/stored/format-1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_opens_whole(version):
+    run = ROOT / f"tests/stored/format-{version}"
     stored = np.load(run / "expected.npz")
     np.testing.assert_allclose(
         cfm_jax.load(run).network().predict(stored["noisy"], 0.1), stored["clean"], atol=1e-5
     )
-    assert checkpoints.read_arrays(checkpoints.locate(run), "optimizer")
+    optimizer = recipes.choose("fast", confidence=False, accelerator=False).optimizer
+    like = optimizer.init(checkpoints.restore(run).variables["params"])
+    arrays = checkpoints.read_arrays(checkpoints.locate(run), "optimizer")
+    restored = jax.tree.leaves(restore_optimizer(run, like))
+    assert sorted(x.tobytes() for x in restored) == sorted(x.tobytes() for x in arrays.values())
+
+
+def test_format_1_keeps_its_blind_sigma_and_its_calibration(copy, tmp_path):
+    table = {"levels": [0.1], "factors": [1.25]}
+    confidence = shutil.copytree(checkpoints.locate("small-confidence"), tmp_path / "confidence")
+    tables = {"denoiser": checkpoints.restore(copy).identity, "gray": table, "colour": table}
+    edit(copy, lambda d: d.update(format_version=1, blind=True) or d.pop("blind_sigma"))
+    edit(
+        confidence, lambda d: d.update(format_version=1, calibration=tables) or d.pop("blind_sigma")
+    )
+    network = cfm_jax.load(copy, confidence=confidence).network()
+    assert network.sigma_map_for(0.3) == 25 / 255
+    assert network.calibration.factor(0.2, gray=True) == 1.25
+
+
+def test_one_file_holds_a_checkpoint(copy, tmp_path):
+    first, path = checkpoints.restore(copy), tmp_path / "a.npz"
+    checkpoints.save(path, first, dtype="float16")
+    assert checkpoints.restore(path).identity == first.identity
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(cfm_jax.InputError, match="damaged"):
+        cfm_jax.load(path)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from helpers import assert_refused, noisy, picture, psnr, to_8_bits
+from helpers import assert_refused, noisy, opened, picture, psnr, to_8_bits
 from PIL import Image
 
 CLEAN = picture()
@@ -27,8 +28,11 @@ def listing():
 def test_a_file_with_no_options(cfm, denoiser):
     save("my photo é.PNG")
     status, out, _ = cfm("denoise", "my photo é.PNG")
-    assert (status, "(white), small, weight" in out) == (0, True)
-    np.testing.assert_array_equal(Image.open("my photo é-denoised.PNG"), denoiser(NOISY))
+    assert (
+        status,
+        bool(re.search(r"Noise: Gaussian, sigma [\d.]+.*\. Model: small\. Weight: 1\.", out)),
+    ) == (0, True)
+    np.testing.assert_array_equal(opened("my photo é-denoised.PNG"), denoiser(NOISY))
     before = Path("my photo é-denoised.PNG").read_bytes()
     assert_refused(cfm("denoise", "my photo é.PNG", "--weight", 0), "--overwrite")
     assert Path("my photo é-denoised.PNG").read_bytes() == before
@@ -77,7 +81,7 @@ def test_maps(cfm, denoiser):
     np.testing.assert_array_equal(tifffile.imread("c.tif"), result.confidence)
     np.testing.assert_allclose(tifffile.imread("b.png-error-bound.tif"), result.error_bound, 1e-6)
     assert cfm("denoise", "a.png", "--confidence-map", "c.png")[0] == 0
-    red, green, _ = np.asarray(Image.open("c.png"), int)[4::8, 4::8].transpose(2, 0, 1)
+    red, green, _ = np.asarray(opened("c.png"), int)[4::8, 4::8].transpose(2, 0, 1)
     clear = abs(result.confidence - 0.95) > 0.002
     np.testing.assert_array_equal((green > red)[clear], (result.confidence > 0.95)[clear])
 
@@ -102,7 +106,7 @@ def test_a_sigma_map_from_a_file(cfm, denoiser):
     save("a.png")
     tifffile.imwrite("map.tif", np.full(NOISY.shape[:2], 20, "f4"))
     assert cfm("denoise", "a.png", "--sigma", "map.tif")[0] == 0
-    np.testing.assert_array_equal(Image.open("a-denoised.png"), denoiser(NOISY, sigma=20))
+    np.testing.assert_array_equal(opened("a-denoised.png"), denoiser(NOISY, sigma=20))
 
 
 def test_fuse(cfm):
@@ -111,8 +115,8 @@ def test_fuse(cfm):
     save("deep.png", to_8_bits(CLEAN))
     for source in ("a.png", "small.png"):
         status, out, _ = cfm("fuse", source, "--deep", "deep.png", "-o", f"out-{source}")
-        assert (status, "not calibrated" in out) == (0, True)
-        assert psnr(Image.open(f"out-{source}"), CLEAN) > 35
+        assert (status, "not calibrated" in out) == (0, source == "small.png")
+        assert psnr(opened(f"out-{source}"), CLEAN) > 35
 
 
 @pytest.mark.parametrize(
@@ -181,8 +185,38 @@ def test_tiles_spread_over_devices_and_a_second_run_compiles_nothing(cfm, untrai
         subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stderr
         for _ in range(2)
     ]
-    assert ["PERSISTENT COMPILATION CACHE MISS for 'jit_restore'" in log for log in logs] == [
+    assert ["PERSISTENT COMPILATION CACHE MISS for 'jit_assess'" in log for log in logs] == [
         True,
         False,
     ]
-    np.testing.assert_array_equal(Image.open("one.png"), Image.open("two.png"))
+    np.testing.assert_array_equal(opened("one.png"), opened("two.png"))
+
+
+def test_a_truncated_entry_of_the_compilation_cache_is_replaced(tmp_path):
+    code = "import cfm_jax, jax; cfm_jax.runtime.use_compilation_cache(); jax.jit(abs)(1.0)"
+    command, environment = (
+        [sys.executable, "-c", code],
+        os.environ | {"CFM_CACHE_DIR": str(tmp_path)},
+    )
+    subprocess.run(command, env=environment, check=True)
+    (entry,) = (tmp_path / "compiled").glob("jit_abs*")
+    entry.write_bytes(entry.read_bytes()[:50])
+    done = subprocess.run(command, env=environment, check=True, capture_output=True)
+    assert (done.stderr, entry.stat().st_size > 50) == (b"", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "output"), [("a.png", "a-denoised.png.tif"), ("a.ome.tif", "a-denoised.ome.tif")]
+)
+def test_faint_counts_are_offered_float32(cfm, name, output):
+    counts = np.random.default_rng(0).poisson(picture(gray=True) / 200).astype("u1")
+    (tifffile.imwrite if "tif" in name else save)(name, counts)
+    assert "--dtype float32" in cfm("denoise", name, "-o", f"rounded-{name}")[1]
+    status, out, _ = cfm("denoise", name, "--dtype", "float32", "--json")
+    assert (status, json.loads(out)["channels"][0]["noise_model"]["gain"]) == (
+        0,
+        pytest.approx(1, abs=0.15),
+    )
+    result = tifffile.imread(output)
+    assert result.dtype == np.float32
+    assert np.std(result - picture(gray=True) / 200) < 0.2

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from helpers import picture, to_8_bits
 
-from data_pipelines import sources
-from data_pipelines.datasets import open_dataset
+from data_pipelines.datasets import open_dataset, sources
 from data_pipelines.errors import InputError
 from data_pipelines.files import write_pixels
 

@@ -13,7 +13,7 @@ import nbclient
 import nbformat
 import pytest
 import skimage.data
-from helpers import ROOT, noisy, picture, psnr, to_8_bits
+from helpers import ROOT, noisy, opened, picture, psnr, to_8_bits
 from PIL import Image
 
 from cfm_jax.cli import make_parser
@@ -75,7 +75,7 @@ def test_the_wheel_denoises_outside_the_checkout(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site := tmp_path / "site")
-    for folder in ("cfm_jax/viewer/static", "data_pipelines/checksums"):
+    for folder in ("cfm_jax/viewer/static", "data_pipelines/datasets/checksums"):
         assert sorted(p.name for p in (site / folder).iterdir()) == sorted(
             p.name for p in (ROOT / folder).iterdir()
         )
@@ -86,18 +86,26 @@ def test_the_wheel_denoises_outside_the_checkout(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.stdout.startswith(str(site)), done.stderr
-    assert psnr(Image.open(tmp_path / "a.png"), skimage.data.astronaut()) > 31
+    assert psnr(opened(tmp_path / "a.png"), skimage.data.astronaut()) > 31
 
 
 def test_imports_run_one_way():
-    above = "cli|viewer|evaluation|training"
+    layers = [
+        "cli",
+        "viewer",
+        "export",
+        "evaluation",
+        "training",
+        "files",
+        "inference",
+        "confidence",
+    ]
+    above = "|".join([*layers, "checkpoints"])
     barred = {
-        "cfm_jax/viewer": "cli",
-        "cfm_jax/evaluation": "cli|viewer|training",
-        "cfm_jax/training": "cli|viewer|evaluation",
-        "cfm_jax/inference": above,
-        "cfm_jax/models": f"{above}|inference|checkpoints|fusion",
-        "cfm_jax/fusion": f"{above}|inference|checkpoints|models",
+        **{f"cfm_jax/{name}": "|".join(layers[:i]) for i, name in enumerate(layers) if i},
+        "cfm_jax/models": f"{above}|fusion|noise",
+        "cfm_jax/fusion": f"{above}|models|noise",
+        "cfm_jax/noise": f"{above}|models|fusion",
         "data_pipelines": r"\w+",
     }
     for package, names in barred.items():

@@ -8,6 +8,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+from helpers import opened
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from data_pipelines import files
@@ -78,15 +79,13 @@ def test_pillows_modes(name, mode):
     (image.quantize(40) if mode == "P" else image.convert(mode)).save(name, lossless=True)
     convert(name, f"out-{name}")
     plain = {"P": "RGB", "1": "L"}.get(mode, mode)
-    np.testing.assert_array_equal(
-        Image.open(f"out-{name}"), ~np.asarray(Image.open(name).convert(plain))
-    )
+    np.testing.assert_array_equal(opened(f"out-{name}"), ~np.asarray(opened(name).convert(plain)))
 
 
 def test_bmp_keeps_alpha():
     files.write_pixels(Path("a.bmp"), pixels := random((9, 7, 4)))
     convert("a.bmp", "b.bmp")
-    np.testing.assert_array_equal(Image.open("b.bmp"), ~pixels)
+    np.testing.assert_array_equal(opened("b.bmp"), ~pixels)
 
 
 @pytest.mark.parametrize("source", ["a.jpg", "a.png", "a.webp", "a.tif"])
@@ -96,7 +95,7 @@ def test_metadata_crosses_formats(source, output):
     options |= {"xmp": "<x>é</x>".encode()} if source in ("a.jpg", "a.webp") else {}
     Image.fromarray(random((16, 24, 3))).save(source, **options)
     convert(source, output)
-    with Image.open(output) as out:
+    with opened(output) as out:
         exif = out.getexif()
         assert out.info["icc_profile"] == ICC
         assert (exif[ExifTags.Base.Make], exif[ExifTags.Base.ImageDescription]) == ("Maker", "Dusk")
@@ -112,7 +111,7 @@ def test_metadata_crosses_formats(source, output):
 def test_formats_without_an_orientation_are_written_upright(orientation):
     Image.fromarray(random((5, 8))).save("a.png", exif=camera_exif(orientation))
     convert("a.png", "b.bmp", np.copy)
-    np.testing.assert_array_equal(Image.open("b.bmp"), ImageOps.exif_transpose(Image.open("a.png")))
+    np.testing.assert_array_equal(opened("b.bmp"), ImageOps.exif_transpose(opened("a.png")))
     with files.open_picture(Path("a.png")) as tagged, files.open_picture(Path("b.bmp")) as upright:
         np.testing.assert_array_equal(
             upright.stored_as(tagged.metadata).stacks[0].read(0), tagged.stacks[0].read(0)
@@ -126,15 +125,15 @@ def test_png_text_and_gamma_are_kept():
     text.add(b"gAMA", struct.pack(">I", 100000))
     Image.fromarray(random((5, 8))).save("a.png", pnginfo=text)
     convert("a.png", "b.png")
-    assert Image.open("b.png").text == {"Author": "© a lab", "Title": "細胞"}
-    assert Image.open("b.png").info["gamma"] == 1
+    assert opened("b.png").text == {"Author": "© a lab", "Title": "細胞"}
+    assert opened("b.png").info["gamma"] == 1
 
 
 def test_cmyk_jpeg_becomes_a_cmyk_tiff():
     Image.fromarray(random((16, 16, 3))).convert("CMYK").save("a.jpg")
     assert len(convert("a.jpg", "b.tif", np.copy).parts()) == 4
-    assert Image.open("b.tif").mode == "CMYK"
-    np.testing.assert_allclose(Image.open("b.tif"), Image.open("a.jpg"), atol=2)
+    assert opened("b.tif").mode == "CMYK"
+    np.testing.assert_allclose(opened("b.tif"), opened("a.jpg"), atol=2)
 
 
 @pytest.mark.parametrize(
@@ -252,7 +251,7 @@ def test_exif_against_the_standard_does_not_block_an_image():
     for name, blob in (("a", altitude_as_text), ("b", b"Exif\0\0not exif")):
         Image.fromarray(random((8, 8))).save(f"{name}.jpg", exif=blob)
         convert(f"{name}.jpg", f"{name}.tif")
-    assert Image.open("a.tif").getexif().get_ifd(ExifTags.IFD.GPSInfo) == {1: "N"}
+    assert opened("a.tif").getexif().get_ifd(ExifTags.IFD.GPSInfo) == {1: "N"}
 
 
 def test_linked_folders_are_searched_once():
@@ -279,9 +278,9 @@ def test_npy():
 def test_narrower_formats_scale_or_refuse():
     np.save("unit.npy", np.array([[-0.1, 0.5, 1]]))
     convert("unit.npy", "unit.png", np.copy)
-    assert np.asarray(Image.open("unit.png")).tolist() == [[0, 32768, 65535]]
+    assert np.asarray(opened("unit.png")).tolist() == [[0, 32768, 65535]]
     convert("unit.png", "unit.bmp", np.copy)
-    assert np.asarray(Image.open("unit.bmp")).tolist() == [[0, 128, 255]]
+    assert np.asarray(opened("unit.bmp")).tolist() == [[0, 128, 255]]
     np.save("counts.npy", np.array([[0.0, 4000]]))
     tifffile.imwrite("stack.tif", random((5, 9, 7)))
     for source in ("counts.npy", "stack.tif"):
@@ -364,10 +363,25 @@ def test_a_palette_of_grays_is_gray(suffix):
     image.save(f"a.{suffix}")
     np.testing.assert_array_equal(files.read_pixels(Path(f"a.{suffix}"))[..., 0], grays[indices])
     convert(f"a.{suffix}", f"b.{suffix}")
-    np.testing.assert_array_equal(Image.open(f"b.{suffix}").convert("L"), ~grays[indices])
+    np.testing.assert_array_equal(opened(f"b.{suffix}").convert("L"), ~grays[indices])
     assert files.read_pixels(Path(f"b.{suffix}")).shape == (9, 7, 1)
 
 
 def test_an_mri_stack_with_a_palette_is_gray(data_dir):
     stack = convert(data_dir / "formats/mri.tif", "b.tif")
     assert (stack.shape, tifffile.imread("b.tif").shape) == ((27, 128, 128, 1), (27, 128, 128))
+
+
+def test_an_ome_tiff_never_opens_another_file():
+    planes = "".join(
+        f'<TiffData FirstZ="{i}" PlaneCount="1"><UUID FileName="{i}.tif">u{i}</UUID></TiffData>'
+        for i in range(2)
+    )
+    sizes = 'DimensionOrder="XYZCT" Type="uint8" SizeX="7" SizeY="9" SizeZ="2" SizeC="1" SizeT="1"'
+    for i in range(2):
+        image = f"<Image><Pixels {sizes}>{planes}</Pixels></Image>"
+        xml = f'<?xml version="1.0"?><OME UUID="u{i}">{image}</OME>'
+        tifffile.imwrite(f"{i}.tif", random((9, 7)), description=xml, metadata=None)
+    assert tifffile.imread("0.tif").shape == (2, 9, 7)
+    with pytest.raises(InputError, match="lacks some planes"):
+        convert("0.tif", "b.tif")

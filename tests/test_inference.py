@@ -3,14 +3,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import noisy, picture, psnr, to_8_bits
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
 import cfm_jax
 from cfm_jax import models
-from cfm_jax.inference import graph, noise, tiling
+from cfm_jax.inference import graph, tiling
 
 CLEAN, GRAY = picture(), picture(gray=True)
 NOISY = to_8_bits(noisy(CLEAN))
@@ -31,11 +31,6 @@ def test_correlated_noise_goes_to_the_blind_model(denoiser):
     result = denoiser.restore(image)
     assert (result.model, result.sigma) == ("small-blind", pytest.approx(10, rel=0.35))
     assert psnr(result.image, CLEAN) > psnr(image, CLEAN) + 3
-
-
-def test_photon_noise_is_not_white():
-    counts = np.random.default_rng(0).poisson(picture(256, 256, gray=True) / 4)
-    assert not noise.estimate(noise.sample_blocks(counts[..., None], 6000), None).white
 
 
 def test_clean_and_constant_images_survive(denoiser):
@@ -178,10 +173,10 @@ def test_a_map_of_sigma_is_followed(denoiser):
 
 
 def test_another_weight_needs_no_network_and_compiles_nothing(denoiser, monkeypatch):
-    direct, compiled = denoiser(NOISY, weight=0.4), graph.restore._cache_size()
+    direct, compiled = denoiser(NOISY, weight=0.4), graph.assess._cache_size()
     result = denoiser.restore(NOISY, weight=0.7)
-    assert graph.restore._cache_size() == compiled
-    monkeypatch.setattr(graph, "restore", None)
+    assert graph.assess._cache_size() == compiled
+    monkeypatch.setattr(graph, "denoise", None)
     np.testing.assert_array_equal(result.fuse(weight=0.4), direct)
     assert not np.array_equal(result.image, direct)
 
@@ -207,7 +202,51 @@ def test_another_tools_result_is_fused_in_its_own_units(denoiser):
     image, deep = NOISY[..., 0], to_8_bits(CLEAN[..., 0])
     result = denoiser.restore(image, deep=deep / 255)
     np.testing.assert_array_equal(result.deep, deep)
-    assert result.error_bound is None
+    assert result.model is None
+
+
+def test_the_deep_images_scale_is_found_on_sparse_spots_or_else_stated(denoiser):
+    spots = np.zeros(GRAY.shape)
+    spots[20::30, 20::30] = 1
+    spots = ndimage.gaussian_filter(spots, 1.2)
+    spots *= 233 / spots.max()
+    image = to_8_bits(noisy(spots, 10))
+    assert denoiser.restore(image, deep=spots / 255).deep.max() == 233
+    with pytest.raises(cfm_jax.InputError, match="deep_scale"):
+        denoiser(image, deep=spots / 1000)
+    assert denoiser.restore(image, deep=spots / 1000, deep_scale=1e-3).deep.max() == 233
+
+
+def test_a_masked_array_keeps_its_mask_and_masked_values_do_not_count(denoiser):
+    image = np.ma.array(noisy(GRAY), fill_value=-1)
+    image[20:40, 30:60] = noisy(np.full((20, 30), 900), 300)
+    image[20:40, 30:60] = np.ma.masked
+    out = denoiser(image)
+    assert out.fill_value == -1
+    np.testing.assert_array_equal(out.mask, image.mask)
+    np.testing.assert_array_equal(out.data[out.mask], image.data[out.mask])
+    assert psnr(out.compressed(), GRAY[~out.mask]) > psnr(denoiser(noisy(GRAY)), GRAY) - 0.3
+
+
+@pytest.mark.parametrize("size", [(96, 112), (33, 2)])
+def test_eight_passes_beat_one(denoiser, size):
+    clean = CLEAN[: size[0], : size[1]]
+    one, eight = (denoiser(noisy(clean, 40), sigma=40, best=best) for best in (False, True))
+    assert psnr(eight, clean) > psnr(one, clean) + 0.02
+
+
+def test_grain_puts_back_luminance_noise_and_no_colour_noise(denoiser):
+    image, luma = noisy(CLEAN), np.array([0.299, 0.587, 0.114])
+    plain = denoiser(image)
+    added = denoiser(image, grain=0.4) - plain
+    np.testing.assert_allclose(added, np.dstack([0.4 * (image - plain) @ luma] * 3), atol=1e-2)
+
+
+def test_the_bound_follows_the_weight(denoiser):
+    for weight in (0, 0.3):
+        result = denoiser.restore(noisy(CLEAN), weight=weight)
+        error = abs(result.image - CLEAN).reshape(12, 8, 14, 8, 3).mean((1, 3, 4))
+        assert 0.8 < np.mean(error < result.error_bound) < 0.995
 
 
 @pytest.mark.parametrize(("factor", "method"), [(2, "bicubic"), (4, "bilinear")])
@@ -220,15 +259,16 @@ def test_super_resolution(denoiser, factor, method):
     np.testing.assert_allclose(result.image, GRAY, atol=1e-3)
 
 
-@given(st.integers(1, 5000), st.integers(1, 5000))
-def test_tiles_cover_each_pixel_once_and_far_from_their_edges(height, width):
-    tiles = tiling.plan((height, width), 72)
+@given(st.integers(1, 5000), st.integers(1, 5000), st.sampled_from([0, 72, 150, 384, 1000]))
+@example(2000, 2000, 384)
+def test_tiles_cover_each_pixel_once_and_far_from_their_edges(height, width, halo):
+    tiles = tiling.plan((height, width), halo, 512**2)
     for spans, length in zip(zip(*tiles, strict=True), (height, width), strict=True):
         spans = sorted(set(spans))
         assert [s.first for s in spans] + [length] == [0] + [s.last for s in spans]
-        assert all(s.first - s.start >= 72 for s in spans[1:])
-        assert all(s.start + s.side - s.last >= 72 for s in spans[:-1])
-    assert (tiles[0].rows.side, tiles[0].columns.side) in tiling.SHAPES
+        assert all(s.first - s.start >= halo for s in spans[1:])
+        assert all(s.start + s.side - s.last >= halo for s in spans[:-1])
+    assert halo > 128 or (tiles[0].rows.side, tiles[0].columns.side) in tiling.SHAPES
 
 
 @pytest.mark.parametrize(("model", "sigma"), [("small", 60), ("small-blind", 20)])

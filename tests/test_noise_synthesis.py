@@ -1,44 +1,73 @@
 import jax
 import numpy as np
 import pytest
-from helpers import picture, to_8_bits
+from helpers import noisy, picture, to_8_bits
 from scipy import stats
 
-from data_pipelines import camera, noise
-from data_pipelines.datasets.pool import Pool
+from data_pipelines.datasets import Example, Kind, generated
+from data_pipelines.datasets.pool import Pools, survey
+from data_pipelines.synthesis.detector import photon_counts
 from data_pipelines.synthesis.draws import Draws
+from data_pipelines.synthesis.known import known_noise
+from data_pipelines.synthesis.patches import cut
+from data_pipelines.synthesis.unknown import real_noise, simulated_noise
 
 IMAGE = to_8_bits(picture())
+PHOTO = Example("photo", IMAGE.view)
 
 
-def samples(draw, count=200):
-    pool = jax.device_put(Pool(IMAGE.reshape(-1, 3), np.zeros(1, int), np.array([IMAGE.shape[:2]])))
+def samples(draw, examples=(PHOTO,), count=200):
+    pool = Pools(survey(examples, 8).usable, jax.device_put, 1).at(0)
     keys = jax.random.split(jax.random.key(0), count)
     return jax.device_get(jax.jit(jax.vmap(lambda key: draw(Draws(key), pool)))(keys))
 
 
-def test_known_noise_has_the_level_that_is_told():
-    batch = samples(lambda draws, pool: noise.known(draws, pool, 24, False))
-    assert np.median(np.std((batch.noisy - batch.clean) / batch.level, (1, 2, 3))) == pytest.approx(
-        1, abs=0.02
-    )
+def test_known_noise_has_the_sigma_of_its_map():
+    batch = samples(lambda draws, pool: known_noise(draws, pool, 24, False))
+    deviations = np.std((batch.noisy - batch.clean) / batch.sigma_map, (1, 2, 3))
+    assert np.median(deviations) == pytest.approx(1, abs=0.02)
     assert 0.3 < batch.gray.mean() < 0.5
     assert np.ptp(batch.noisy[batch.gray], axis=-1).max() < 1e-6
 
 
-def test_camera_noise_is_unbiased_and_often_correlated():
-    batch = samples(lambda draws, pool: camera.camera(draws, pool, 32, False, 0.1))
-    grain = batch.noisy - batch.clean
-    neighbours = np.mean(grain[:, 1:] * grain[:, :-1], (1, 2, 3)) / (
-        np.mean(grain**2, (1, 2, 3)) + 1e-12
-    )
+def test_unknown_noise_is_unbiased_often_correlated_and_sometimes_very_strong():
+    batch = samples(lambda draws, pool: simulated_noise(draws, pool, 32, False))
+    noise = batch.noisy - batch.clean
+    power = np.mean(noise**2, (1, 2, 3))
+    neighbours = np.mean(noise[:, 1:] * noise[:, :-1], (1, 2, 3)) / (power + 1e-12)
     assert np.mean(neighbours > 0.3) > 0.3
     assert np.mean(abs(neighbours) < 0.1) > 0.15
-    assert abs(np.median(grain.mean((1, 2, 3)))) < 0.1 / 255
+    assert abs(np.median(noise.mean((1, 2, 3)))) < 0.1 / 255
+    assert np.mean(power > 10 ** (-16 / 10)) > 0.02
+
+
+def test_a_real_pair_is_cut_and_turned_as_one():
+    pair = Example("pair", IMAGE.view, (255 - IMAGE).view)
+    batch = samples(lambda draws, pool: real_noise(draws, pool, 24, False), [PHOTO, pair], 20)
+    np.testing.assert_allclose(batch.noisy, 1 - batch.clean, atol=1e-6)
+    assert len(np.unique(batch.clean.sum((1, 2, 3)))) == 20
+
+
+def test_each_kind_of_image_gets_its_share_whatever_its_number():
+    black, white = (np.full((40, 40, 3), value, "u1") for value in (0, 255))
+    examples = [Example("photo", black.view)] + 9 * [
+        Example("", white.view, generated=Kind.DRAWING)
+    ]
+    patches = samples(lambda draws, pool: cut(draws, pool, 8, 1.0), examples, 2000)
+    assert patches.mean() == pytest.approx(0.12 / 0.98, abs=0.02)
+
+
+def test_scenes_are_repeatable_and_all_differ():
+    gray = Example("gray", to_8_bits(noisy(picture(gray=True), 1))[..., None].view)
+    first, again = ([x.clean() for x in generated.generate(10, [PHOTO, gray], 3)] for _ in range(2))
+    np.testing.assert_array_equal(first, again)
+    assert np.shape(first) == (10, 384, 384, 3)
+    assert np.std(first, (1, 2)).max(1).min() > 2
+    assert len({scene.tobytes() for scene in first}) == 10
 
 
 @pytest.mark.parametrize("mean", [0.3, 4.0, 30.0])
 def test_photon_counts_follow_scipys_poisson(mean):
     quantiles = np.linspace(0.001, 0.999, 999)
-    counts = jax.jit(camera.photon_counts)(np.full(999, mean), stats.norm.ppf(quantiles))
+    counts = jax.jit(photon_counts)(np.full(999, mean), stats.norm.ppf(quantiles))
     assert np.mean(counts == stats.poisson.ppf(quantiles, mean)) > 0.98

@@ -9,14 +9,17 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
-from helpers import ROOT, assert_refused, noisy, picture, to_8_bits
+from helpers import ROOT, assert_refused, noisy, picture, psnr, random_variables, to_8_bits
 
 import cfm_jax
-from cfm_jax import calibration, checkpoints
-from cfm_jax.training import loop, recipes
-from data_pipelines import pool
-from data_pipelines.datasets import open_dataset
+from cfm_jax import checkpoints, models
+from cfm_jax.confidence.calibration import Calibration, Observation
+from cfm_jax.training import data, loop, recipes, run, step
+from cfm_jax.training.muon import muon
+from cfm_jax.training.settings import Settings
+from data_pipelines.datasets import open_dataset, pool
 from data_pipelines.files import write_pixels
 
 QUICK = [
@@ -54,9 +57,9 @@ def test_the_fast_recipe_learns_and_its_run_loads(cfm, photos):
     status, _, err = cfm(*arguments)
     assert status == 0
     assert all(words in err for words in ("broken.png", "dot.png", "2 skipped"))
-    run, clean = Path("runs/cfmnet-tiny"), picture() / 255
-    assert {"curve.png", "samples.png", "tensorboard"} <= {path.name for path in run.iterdir()}
-    out = cfm_jax.load(run).network().predict(noisy(clean, 0.1), 0.1)
+    folder, clean = Path("runs/cfmnet-tiny"), picture() / 255
+    assert {"curve.png", "samples.png", "tensorboard"} <= {path.name for path in folder.iterdir()}
+    out = cfm_jax.load(folder).network().predict(noisy(clean, 0.1), 0.1)
     assert np.std(out - clean) < 0.06
     assert "finished already" in cfm(*arguments)[2]
     assert_refused(cfm(*arguments, "--seed", 1), "--seed=0")
@@ -80,11 +83,13 @@ def test_the_paper_recipe_goes_through_both_phases(cfm, photos):
     assert (status, "step 750: folding BatchNorm" in err) == (0, True)
     trained = checkpoints.restore("run")
     assert not trained.config.batch_norm
-    assert trained.provenance["validation"]["psnr"] > 12
+    image = noisy(picture(), 40)
+    out = cfm_jax.load("run").network().predict(image / 255, 40 / 255)
+    assert psnr(255 * out, picture()) > psnr(image, picture()) + 5
 
 
 def test_the_paper_schedule():
-    recipe = recipes.choose("paper", confidence=False, blind=False, accelerator=False)
+    recipe = recipes.choose("paper", confidence=False, accelerator=False)
     rates = [recipe.rate * recipe.schedule(epoch / 85) for epoch in (0, 37.5, 75, 85)]
     assert rates == pytest.approx([1e-4, 1e-5, 1e-6, 1e-7], rel=1e-4)
     assert (recipe.steps, recipe.batch, recipe.patch) == (85 * 4038, 64, 64)
@@ -119,8 +124,8 @@ def test_four_devices_and_two_hosts_give_the_single_device_update(cfm, photos):
     assert cfm("train", *arguments, "--out", "one")[0] == 0
     expected = checkpoints.restore("one").variables
     assert "batch_stats" in expected
-    for run, count in (("devices", 4), ("hosts", 2)):
-        other = checkpoints.restore(run)
+    for folder, count in (("devices", 4), ("hosts", 2)):
+        other = checkpoints.restore(folder)
         assert other.provenance["hardware"].startswith(f"{count} x")
         jax.tree.map(
             lambda a, b: np.testing.assert_allclose(a, b, atol=2e-6), other.variables, expected
@@ -158,21 +163,24 @@ def test_a_confidence_network_is_calibrated_on_its_denoiser(cfm, photos, untrain
     assert cfm_jax.load("small", confidence="run").network().calibration is None
 
 
-def test_calibration_covers_each_kind_and_level():
+def test_calibration_covers_each_kind_and_sigma():
     rng = np.random.default_rng(0)
-    levels, gray = rng.random(4000), rng.random(4000) < 0.4
-    ratios = rng.random((4000, 3, 3)) * np.where(gray, 2, 1 + (levels > 0.5))[:, None, None]
-    tables = calibration.fit(ratios, levels, gray)
+    calibration = Calibration.fit(
+        [
+            Observation(rng.random(9) * (2 if gray else 1 + (sigma > 0.5)), sigma, gray)
+            for sigma, gray in zip(rng.random(4000), rng.random(4000) < 0.4, strict=True)
+        ]
+    )
     cases = (0.1, True), (0.1, False), (0.9, False)
-    factors = [calibration.factor(tables, level, gray=gray) for level, gray in cases]
+    factors = [calibration.factor(sigma, gray=gray) for sigma, gray in cases]
     assert factors == pytest.approx([1.8, 0.9, 1.8], abs=0.03)
 
 
 def test_a_set_larger_than_memory_streams_in_parts(photos, monkeypatch):
     monkeypatch.setattr(pool, "PART_BYTES", 96 * 112 * 3 * 2)
     examples = open_dataset(str(photos))
-    pools = pool.Pools(pool.survey(examples, 8), lambda part: part, 10**6)
-    seen = np.concatenate([pools.at(step).pixels.reshape(2, -1) for step in range(3)])
+    pools = pool.Pools(pool.survey(examples, 8).usable, lambda part: part, 10**6)
+    seen = np.concatenate([pools.at(number).pixels.reshape(2, -1) for number in range(3)])
     assert {row.tobytes() for row in seen} == {example.clean().tobytes() for example in examples}
 
 
@@ -189,3 +197,175 @@ def test_a_set_larger_than_memory_streams_in_parts(photos, monkeypatch):
 def test_bad_settings_are_refused(cfm, arguments, words):
     Path("notes.txt").touch()
     assert_refused(cfm("train", *arguments), words)
+
+
+def test_stacked_muon_gives_optaxs_updates_and_state():
+    params = random_variables(
+        models.CFMNetConfig(3, (4, 8), (4, 4), (1, 1), 1, compact=True, batch_norm=False)
+    )["params"]
+
+    def axes(tree):
+        matrix = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+        return jax.tree.map_with_path(
+            lambda path, x: (
+                matrix if x.ndim == 4 and path[0].key[:4] not in ("head", "tail") else None
+            ),
+            tree,
+        )
+
+    options = {
+        "weight_decay": 0.1,
+        "adam_b2": 0.99,
+        "adam_learning_rate": 0.5,
+        "consistent_rms": 0.2,
+    }
+    outcomes = []
+    for optimizer in (
+        muon(),
+        optax.contrib.muon(1.0, muon_weight_dimension_numbers=axes, **options),
+    ):
+        state, update = optimizer.init(params), jax.jit(optimizer.update)
+        for function in (np.sin, np.exp):
+            updates, state = update(
+                jax.tree.map(lambda x, f=function: f(30 * x), params), state, params
+            )
+        outcomes.append(jax.tree.leaves((updates, state)))
+    for ours, theirs in zip(*outcomes, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+
+
+def test_a_held_out_image_is_never_trained_on(photos, data_dir):
+    for specs, count in ((["bsds500", "bsds500:val"], 400), ([str(photos)] * 2, 10)):
+        found, held_out = data.split(specs, 8, data_dir, print)
+        assert len(found.usable) == count
+        assert not {x.example.name for x in held_out} & {x.example.name for x in found.usable}
+
+
+def test_a_copied_run_resumes_without_its_lock_and_a_claimed_one_is_refused(cfm, photos):
+    arguments = ["train", *QUICK, "--data", photos, "--steps", 600]
+    assert cfm(*arguments, "--out", "first", "--stop-after", 1e-6)[0] == 0
+    shutil.copytree("first", "copy", ignore=shutil.ignore_patterns(".*"))
+    with run.claim(Path("copy")):
+        assert_refused(cfm(*arguments, "--out", "copy"), "another command")
+    Path("copy/.lock").unlink()
+    status, _, err = cfm(*arguments, "--out", "copy")
+    assert (status, "resuming from step 1\n" in err) == (0, True)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_noisy_images_are_refused_as_clean_ones(cfm, suffix):
+    for i in range(3):
+        image = noisy(picture(left=60 * i), 8, i)
+        write_pixels(
+            Path(f"data/{i}.{suffix}"), to_8_bits(image) if suffix == "png" else image.astype("f4")
+        )
+    assert_refused(cfm("train", *QUICK, "--data", "data"), "data: these images are noisy")
+
+
+def test_the_clock_does_not_count_compilation(cfm, photos, monkeypatch):
+    def slow_to_compile(*arguments):
+        compiled, waits = step.make_step(*arguments), [2.0]
+        return lambda *inputs: time.sleep(waits.pop() if waits else 0) or compiled(*inputs)
+
+    monkeypatch.setattr(loop, "make_step", slow_to_compile)
+    assert cfm("train", *QUICK, "--data", photos, "--minutes", 1 / 60, "--out", "run")[0] == 0
+    assert checkpoints.restore("run").provenance["step"] > 2
+
+
+ONLY_JAXS_STACK = """
+import sys
+absent = "tensorflow_datasets dm_pix pyvips imagecodecs platformdirs tensorboardX tifffile pooch"
+sys.modules.update(dict.fromkeys(f"{absent} jaxtyping safetensors tabulate cachetools".split()))
+from cfm_jax.cli import main
+sys.exit(main(["train", *sys.argv[1:]]))
+"""
+
+
+def test_a_pack_trains_in_pieces_with_only_jaxs_stack(cfm, photos):
+    assert cfm("train", "--data", photos, "--pack", "images.npz", "--parts", 2)[1].split() == [
+        "images-1.npz",
+        "images-2.npz",
+    ]
+    arguments = [
+        *QUICK,
+        "--steps",
+        "20",
+        "--scenes",
+        "1",
+        "--piece",
+        "piece.npz",
+        "--data",
+        "images-1.npz",
+    ]
+    environment = {k: v for k, v in os.environ.items() if k != "CFM_CACHE_DIR"}
+    command = [
+        sys.executable,
+        "-c",
+        ONLY_JAXS_STACK,
+        *arguments,
+        "--stop-after",
+        "1e-6",
+        "--out",
+        "a",
+    ]
+    subprocess.run(command, env=environment, check=True)
+    assert np.load("piece.npz")["params/conv0/kernel"].dtype == np.float16
+    status, _, err = cfm("train", *arguments, "images-2.npz", "--out", "b")
+    assert (status, "resuming from step 1\n" in err, "step 18: folding" in err) == (0, True, True)
+    assert checkpoints.restore("piece.npz").identity == checkpoints.restore("b").identity
+    assert_refused(cfm("train", *arguments, "--seed", 1, "--out", "c"), "piece.npz", "--seed=0")
+
+
+def test_one_network_learns_both_kinds_of_noise_and_init_goes_on_from_it(cfm, photos):
+    common = ["--data", photos, "--patch", 32]
+    assert (
+        cfm("train", "--preset=tiny", "--noise=both", *common, "--steps=250", "--out=both")[0] == 0
+    )
+    assert (
+        cfm("train", "--init=both", "--noise=camera", *common, "--steps=3", "--out=blind")[0] == 0
+    )
+    image, both, blind = (
+        noisy(picture()) / 255,
+        cfm_jax.load("both"),
+        cfm_jax.load("blind").network(),
+    )
+    for network in (both.network(), both.network(known=False), blind):
+        assert psnr(255 * network.predict(image, 20 / 255), picture()) > 26
+    np.testing.assert_array_equal(blind.predict(image, 0.01), blind.predict(image, 0.3))
+    assert not np.array_equal(*(both.network().predict(image, sigma) for sigma in (0.01, 0.3)))
+
+
+def test_fine_tuning_on_pairs_learns_their_noise(cfm):
+    def pair(left):
+        clean = 50 * picture(gray=True, left=left)
+        return clean.astype("u2"), (clean + 600 * np.resize([1, -1], 112)[None]).astype("u2")
+
+    for i in range(4):
+        for folder, image in zip(("clean", "noisy"), pair(50 * i), strict=True):
+            write_pixels(Path(f"pairs/{folder}/{i}.tif"), image)
+    arguments = ["--preset=tiny", "--noise=camera", "--data=pairs", "--patch=32", "--steps=60"]
+    assert cfm("train", *arguments, "--out=run")[0] == 0
+    clean, striped = (x[..., None] / 11000 for x in pair(300))
+    assert psnr(cfm_jax.load("run").network().predict(striped, 0), clean) > psnr(striped, clean) + 8
+
+
+def test_the_papers_confidence_preset_rates_a_denoiser_fixed_at_sigma_25(cfm, photos):
+    narrow = {"widths": [4, 4, 4, 4]}
+    settings, network = Settings("confidence", "paper", narrow, data=(str(photos),)).completed()
+    images = data.load(settings, None, print).training.at(0)
+    batch = step.make_batches(loop.choose_task(settings, network), 64)(images, 0, 0)
+    np.testing.assert_allclose(batch.sigma_map, 25 / 255)
+    sigmas = 255 * np.std(batch.noisy - batch.clean, (1, 2, 3))
+    assert sigmas.min() < 10 < 60 < sigmas.max()
+    arguments = [
+        "--model=confidence",
+        "--preset=paper",
+        "--config",
+        "widths=[4,4,4,4]",
+        "--batch=8",
+    ]
+    arguments += ["--data", photos, "--patch=24", "--rate=0.01"]
+    for steps in (1, 150):
+        assert cfm("train", *arguments, f"--steps={steps}", f"--out={steps}")[0] == 0
+    before, after = (checkpoints.restore(x).provenance["validation"] for x in ("1", "150"))
+    assert after["confidence_error"] < 0.6 * before["confidence_error"]

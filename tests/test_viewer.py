@@ -67,8 +67,7 @@ def test_only_its_own_page_is_served(client):
 def test_a_window_shows_the_real_result_and_the_network_runs_once(client, denoiser, monkeypatch):
     expected = denoiser(NOISY, weight=0.3)
     client.post("api/open", json=SETTINGS)
-    restore, given = graph.restore, []
-    monkeypatch.setattr(graph, "restore", lambda *a: given.append(a[0].denoiser) or restore(*a))
+    monkeypatch.setattr(graph, "denoise", None)
     scene = client.post("api/open", json=SETTINGS).json()["scene"]
     window = {
         "scene": scene,
@@ -81,7 +80,6 @@ def test_a_window_shows_the_real_result_and_the_network_runs_once(client, denois
     }
     drawn = np.frombuffer(client.get("api/draw", params=DISPLAY | window).content, "u1")
     np.testing.assert_allclose(drawn.reshape(9, 20, 4)[..., :3], expected[43:52, 51:71], atol=1)
-    assert given == [None]
     halved = DISPLAY | window | {"reduction": 2, "x": 0, "y": 0, "width": 56, "height": 48}
     drawn = np.frombuffer(client.get("api/draw", params=halved).content, "u1").reshape(48, 56, 4)
     assert psnr(drawn[..., :3], np.asarray(Image.fromarray(expected).reduce(2))) > 38

@@ -1,13 +1,14 @@
 """Score a model on a test set, beside the paper; or run CCID's experiments."""
 
 import argparse
+import importlib
 import math
 from pathlib import Path
 
 from cfm_jax.cli import options as shared
 from data_pipelines.errors import InputError
 
-_SIGMAS = {"scores": (15, 25, 50, 75), "confidence": (15, 25, 50), "fusion": (25,)}
+_SIGMAS = {"scores": (15, 25, 50, 75), "confidence": (15, 25, 50), "fusion": (25,), "stress": ()}
 
 
 def _sigmas(text: str) -> list[float]:
@@ -29,7 +30,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--protocol", choices=["paper", "variant", "clipped"], default="paper", help=text)
     text = "the network alone (default), with fusion, or with fusion and not told sigma"
     add("--mode", choices=["network", "pipeline", "blind"], default="network", help=text)
-    text = "PSNR and SSIM (default), quality against the weight, or how good confidence is"
+    text = "PSNR and SSIM (default), confidence, quality against the weight, or awkward inputs"
     add("--experiment", choices=list(_SIGMAS), default="scores", help=text)
     add("--limit", type=shared.positive(int), metavar="N", help="use only the first N images")
     add("--seed", type=int, default=0)
@@ -49,7 +50,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     """Prints one table for all the sets."""
     import cfm_jax
-    from cfm_jax.evaluation import confidence, fusion, scores, tables
+    from cfm_jax.evaluation import tables
     from cfm_jax.evaluation.trials import Trials
     from data_pipelines.datasets import open_dataset
 
@@ -57,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
     if options.mode == "network" and options.experiment == "scores" and checked.weight != "auto":
         raise InputError("--weight needs --mode pipeline or --mode blind")
     denoiser = cfm_jax.load(options.model, confidence=options.confidence_model)
-    experiment = {"scores": scores, "fusion": fusion, "confidence": confidence}[options.experiment]
+    experiment = importlib.import_module(f"cfm_jax.evaluation.{options.experiment}")
     sigmas, rows = options.sigmas or _SIGMAS[options.experiment], []
     for name in options.dataset:
         examples = open_dataset(name, options.data_dir)[: options.limit]

@@ -18,7 +18,7 @@ _product = functools.partial(jnp.einsum, precision="highest")
 
 
 def _basis(n: int) -> Array:
-    """[frequency, place]. Its values come from a table, so that the graph holds no large constant."""
+    """[frequency, place]. Its values come from a table, so the graph holds no large constant."""
     cosines = jnp.asarray(np.cos(np.pi * np.arange(4 * n) / (2 * n)) * (2 / n) ** 0.5, jnp.float32)
     frequency, place = jnp.ogrid[:n, :n]
     return jnp.where(frequency, cosines[frequency * (2 * place + 1) % (4 * n)], n**-0.5)

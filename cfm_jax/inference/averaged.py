@@ -15,7 +15,7 @@ _SHIFTS = ((0, 0), (1, 1), (0, 3), (3, 0), (2, 2), (3, 3), (2, 1), (1, 2))
 def _view(planes: np.ndarray, number: int) -> np.ndarray:
     planes = planes[:, :: -1 if number & 1 else 1, :: -1 if number & 2 else 1]
     planes = planes.swapaxes(1, 2) if number & 4 else planes
-    rows, columns = (min(x, n - 1) for x, n in zip(_SHIFTS[number], planes.shape[1:], strict=True))
+    rows, columns = (x * (n >= 32) for x, n in zip(_SHIFTS[number], planes.shape[1:], strict=True))
     return planes[:, rows:, columns:]
 
 

@@ -116,17 +116,19 @@ class Denoiser:
         other: Predictor | None = None,
     ) -> None:
         compute = models.Compute.tuned(jax.devices()[0]) if tuned else models.Compute()
-        self._automatic, self._other = is_auto(model), other
-        self._model = Model(checkpoints.DEFAULT if self._automatic else model, confidence, compute)
+        self._source, self._other, self._loading = model, other, threading.Lock()
+        self._load = functools.cache(lambda source: Model(source, confidence, compute))
         self._decorate: Callable[[Predictor], Predictor] = lambda predictor: predictor
+        if not is_auto(model):
+            self.network()
 
     def network(self, known: bool = True) -> Network:
         """The network for noise whose sigma is known, or for any other noise."""
-        model, checkpoint = self._model, self._model.checkpoint
-        blind = checkpoint.blind or (not known and checkpoint.blind_sigma is not None)
-        return Network(
-            model, model.name + checkpoints.BLIND * (blind and self._automatic), blind=blind
-        )
+        default = checkpoints.DEFAULT + ("" if known else checkpoints.BLIND)
+        with self._loading:
+            model = self._load(default if is_auto(self._source) else self._source)
+        blind = model.checkpoint.blind or (not known and model.checkpoint.blind_sigma is not None)
+        return Network(model, blind=blind)
 
     def with_predictors(self, decorate: Callable[[Predictor], Predictor]) -> "Denoiser":
         """A copy that calls `decorate(network)` in place of its network, such as a cache."""

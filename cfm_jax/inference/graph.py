@@ -23,7 +23,7 @@ from cfm_jax.noise import Curve
 _MEAN_BLUR = 3.0  # In blocks.
 # In standard deviations of the noise: how far a hot pixel stands over its neighbours, and how
 # far from a clipping limit the noise is unbiased.
-_HOT, _CLIPPING_REACH = 5.0, 2.5
+_HOT, _CLIPPING_REACH = 6.0, 2.5
 
 
 class Settings(NamedTuple):
@@ -40,7 +40,7 @@ class Context(NamedTuple):
     """What is known of a tile besides its pixels.
 
     Attributes:
-        flat: Where there is no noise, as [1, height, width].
+        hidden: Where the pixels were filled in, and are not the picture, as [1, height, width].
         core: The rows and columns, as [[first, last], [first, last]], that this tile gives.
         sigma: The noise's mean standard deviation over the whole image.
         sigma_map: What the network was given, or zero if its result does not depend on that.
@@ -48,7 +48,7 @@ class Context(NamedTuple):
         most_removed: The largest local root mean square that the network may remove.
     """
 
-    flat: Any
+    hidden: Any
     extent: Any
     core: Any
     sigma: Any
@@ -110,9 +110,14 @@ def split_outliers(noisy: Array, sigma: Array, keep_hot: Array) -> tuple[Array, 
     padded = materialize(jnp.pad(noisy, ((0, 0), (1, 1), (1, 1)), "reflect"))
     around = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
     del around[4]
-    low, high = (functools.reduce(extreme, around) for extreme in (jnp.minimum, jnp.maximum))
+    # The second least and second greatest neighbour, since hot pixels may come in pairs.
+    least, low, high, greatest = around[0], jnp.inf, -jnp.inf, around[0]
+    for x in around[1:]:
+        least, low = jnp.minimum(least, x), jnp.minimum(low, jnp.maximum(least, x))
+        greatest, high = jnp.maximum(greatest, x), jnp.maximum(high, jnp.minimum(greatest, x))
     margin = _HOT * sigma + high - low
-    mended = jnp.where((noisy > high + margin) | (noisy < low - margin), sum(around) / 8, noisy)
+    typical = sum(x.clip(low, high) for x in around) / len(around)
+    mended = jnp.where((noisy > high + margin) | (noisy < low - margin), typical, noisy)
     reach = 0.15 + 4 * sigma
     inliers = mended.clip(-reach, 1 + reach)
     return inliers, jnp.where(keep_hot, noisy, mended) - inliers
@@ -158,8 +163,21 @@ def _finish(noisy: Array, predicted: Array, inside: Array, context: Context) -> 
     removed = noisy - predicted
     power = _local_mean((removed**2).mean(0, keepdims=True), 1.0 * inside)
     deep = noisy - removed * jnp.minimum(1, context.most_removed * jax.lax.rsqrt(power + 1e-20))
-    deep = _keep_brightness(noisy, materialize(deep + context.curve.bias(deep)), inside, context)
-    return materialize(_mirror(jnp.where(context.flat, noisy, deep), context.extent))
+    # Where little was removed, the measured noise was detail, and there is no bias to mend.
+    bias = context.curve.bias(deep) * jnp.minimum(1, 2 * power / context.sigma**2)
+    deep = _keep_brightness(noisy, materialize(deep + bias), inside, context)
+    return materialize(_mirror(deep, context.extent))
+
+
+def _reliable(reliable_filter: fusion.Filter, noisy: Array, context: Context) -> Array:
+    """A blur of linear values keeps their total. The other filters need even noise."""
+    curve = context.curve
+    if reliable_filter.name == "gaussian":
+        image = curve.stabilised(reliable_filter(curve.linear(noisy), context.sigma))
+    else:
+        image = materialize(reliable_filter(noisy, context.sigma))
+        image += curve.bias(image)
+    return materialize(image)
 
 
 def _costs(
@@ -186,17 +204,11 @@ def assess(
 
     If there is an `other` predictor's image, that is the deep one, and ours judges it.
     """
-    inside = _box(noisy.shape, jnp.zeros(2, int), context.extent) & ~context.flat
+    inside = _box(noisy.shape, jnp.zeros(2, int), context.extent) & ~context.hidden
+    inside = materialize(inside & (outliers == 0))
     if settings.filter:
         ours = _finish(noisy, predicted, inside, context)
-        reliable = materialize(settings.filter(noisy, context.sigma))
-        # A filter keeps the mean of stabilised values, which is not that of linear ones.
-        reliable = jax.lax.cond(
-            context.curve.length == 1,
-            lambda: reliable,
-            lambda: _mirror(_keep_brightness(noisy, reliable, inside, context), context.extent),
-        )
-        reliable = jnp.where(context.flat, noisy, reliable)
+        reliable = _reliable(settings.filter, noisy, context)
         seen = network_inputs(settings.confidence, noisy, ours, context.sigma, context.sigma_map)
         with within(-(-context.extent // BLOCK) * BLOCK, noisy.shape[1:]):
             module = models.build(settings.confidence, settings.compute)
@@ -204,15 +216,15 @@ def assess(
         error, bound = _mirror(rating.error.clip(0), context.extent, BLOCK)[0], rating.bound[0]
         correction = jnp.moveaxis(rating.correction[0], -1, 0)
         # No block may outvote the others by more than its noise allows.
-        target = ours + correction.clip(-2 * context.sigma, 2 * context.sigma) + outliers
-        ours, reliable = ours + outliers, reliable + outliers
+        target = ours + correction.clip(-2 * context.sigma, 2 * context.sigma)
+        ours, reliable = (jnp.where(outliers == 0, x, noisy + outliers) for x in (ours, reliable))
     else:  # Super-resolution has no noise to judge by, and `predicted` is a guess at the truth.
         ours = target = predicted
         reliable = noisy + outliers
         error = bound = jnp.zeros(block_means(noisy).shape[1:])
     deep = ours if other is None else other
     distance = jnp.zeros_like(error) if other is None else block_means(abs(deep - ours)).mean(0)
-    votes = inside & _box(noisy.shape, *context.core.T) & (outliers == 0)
+    votes = inside & _box(noisy.shape, *context.core.T)
     costs = _costs(settings, reliable, deep, target, jnp.hypot(error, distance), votes)
     slope = context.curve.slope(block_means(ours)).mean(0)
     return Assessment(deep, reliable, error, bound, distance, slope, costs)

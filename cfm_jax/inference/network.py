@@ -53,8 +53,8 @@ class Model:
 class Network:
     """A model as a `Predictor`, for known noise or, if `blind`, for unknown noise."""
 
-    def __init__(self, model: Model, name: str, *, blind: bool) -> None:
-        self.model, self.name, self.blind = model, name, blind
+    def __init__(self, model: Model, *, blind: bool) -> None:
+        self.model, self.name, self.blind = model, model.name, blind
         self.checkpoint, self.compute = model.checkpoint, model.compute
         config = model.weights.config
         self.multiple: int = config.multiple
@@ -81,7 +81,8 @@ class Network:
         stored = self.model.confidence.checkpoint.calibration
         return Calibration.stored_for(stored, self.checkpoint, blind=self.blind)
 
-    def _given(self, sigma_map: Any) -> Any:
+    def sigma_map_for(self, sigma_map: Any) -> Any:
+        """What the network is given: `sigma_map`, or if it is blind a constant of that shape."""
         return 0 * sigma_map + self.checkpoint.blind_sigma if self.blind else sigma_map
 
     def __call__(self, noisy: Any, sigma_map: Any, place: Place) -> Array:
@@ -89,7 +90,7 @@ class Network:
         variables = weights.on(place.device)
         noisy = jax.device_put(noisy, place.device)
         return graph.denoise(
-            weights.config, self.compute, variables, noisy, self._given(sigma_map), extent
+            weights.config, self.compute, variables, noisy, self.sigma_map_for(sigma_map), extent
         )
 
     def apply(self, x: Any, sigma: Any) -> Array:
@@ -103,7 +104,7 @@ class Network:
         if x.ndim != 3 or x.shape[-1] not in (1, 3):
             raise InputError(f"the image must be [height, width, 1 or 3], not {x.shape}")
         sigma_map = jnp.broadcast_to(jnp.atleast_3d(sigma), (*x.shape[:2], 1)).astype(x.dtype)
-        inputs = (y[None] for y in (x, self._given(sigma_map)))
+        inputs = (y[None] for y in (x, self.sigma_map_for(sigma_map)))
         return models.run_any_size(weights.config, weights.variables, *inputs)[0]
 
     def predict(self, noisy: np.ndarray, level: Any, *, best: bool = False) -> np.ndarray:

@@ -54,7 +54,7 @@ class _Part(NamedTuple):
 
     samples: slice
     transform: noise.Transform
-    pattern: mosaic.Pattern | None = None
+    is_mosaic: bool
 
 
 @dataclasses.dataclass
@@ -123,29 +123,28 @@ class Pipeline:
         for samples in stack.with_colour(
             False if empty.any() and not empty.all() else None
         ).parts():
-            (found, levels), pattern = noise.measure(blocks[:, samples]), None
-            if found.mosaic and self._own_result and not np.ndim(sigma):
-                pattern = mosaic.find_pattern(stack.read(sampled[0])[..., samples])
-                halves = (mosaic.as_rgb(stack.read(i)[..., samples], pattern) for i in sampled)
-                found, levels = noise.measure(np.concatenate([sample(x) for x in halves]))
+            found, levels = noise.measure(blocks[:, samples])
+            if is_mosaic := found.mosaic and self._own_result and not np.ndim(sigma):
+                images = (x for i in sampled for x in mosaic.phases(stack.read(i)[..., samples]))
+                found, levels = noise.measure(np.concatenate([sample(x) for x in images]))
                 found = dataclasses.replace(found, mosaic=True)
             transform = noise.choose_transform(found, levels, sigma, options.data_range)
-            parts.append(_Part(samples, transform, pattern))
+            parts.append(_Part(samples, transform, is_mosaic))
         return parts
 
     def _restore(self, index: int, channel: _Channel, progress: Progress) -> Frame:
         (frame, hidden), planes = self._read(index), []
-        for i, (samples, transform, pattern) in enumerate(channel.parts):
+        for i, (samples, transform, is_mosaic) in enumerate(channel.parts):
             restore = functools.partial(
                 restore_plane,
                 predictors=self._predictors_for(transform.white),
                 options=self.options,
-                progress=lambda pixels, twice=pattern: progress(
-                    pixels * (2 if twice else 1) // len(channel.parts)
-                ),
+                progress=lambda pixels: progress(pixels // len(channel.parts)),
             )
-            source = Input(frame[..., samples], hidden, transform, index, samples)
-            plane = mosaic.restore_mosaic(source, pattern, restore) if pattern else restore(source)
+            pixels = frame[..., samples]
+            masked = transform.with_flat_areas(pixels, hidden) if self._own_result else hidden
+            source = Input(pixels, masked, transform, index, samples)
+            plane = mosaic.restore_mosaic(source, restore) if is_mosaic else restore(source)
             if channel.restored:
                 plane.best_weight = channel.restored.planes[i].best_weight
             planes.append(plane)

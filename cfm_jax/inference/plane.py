@@ -29,7 +29,7 @@ class Plane:
 
     Attributes:
         source: The input, as [height, width, channels].
-        hidden: Which of its pixels are wholly transparent, if any.
+        hidden: Which of its pixels are masked, transparent or part of a flat border, if any.
         model: The network's name, or None if another tool made `deep`.
         error: The predicted mean absolute error of each block of `deep`, on the 0..1 scale.
         bound: What that stays under nine times in ten; None if confidence is not calibrated.

@@ -44,7 +44,10 @@ class Predictors(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Input:
-    """A plane to restore: `pixels` is [height, width, 1 or 3], the `part` of a stack's `frame`."""
+    """A plane to restore: `pixels` is [height, width, 1 or 3], the `part` of a stack's `frame`.
+
+    Pixels that are `hidden` are filled in from their surroundings, and come back unchanged.
+    """
 
     pixels: np.ndarray
     hidden: np.ndarray | None
@@ -78,7 +81,7 @@ def _context(source: Input, tile: tiling.Tile, uses_sigma: bool) -> graph.Contex
     measured = noise.kind != "given" or not noise.sigma
     largest = sigma if transform.is_linear else 1 / transform.curve.length
     return graph.Context(
-        flat=tile.pad(transform.flat_areas(source.pixels[tile.window()])[None]),
+        hidden=tile.cut_map(np.array(False) if source.hidden is None else source.hidden) > 0,
         extent=np.array(tile.extent),
         core=np.array([(span.first - span.start, span.last - span.start) for span in tile]),
         sigma=np.float32(sigma),

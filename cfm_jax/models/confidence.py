@@ -43,6 +43,11 @@ def confidence_of(error: Any, *, clip: bool = True) -> Any:
     return confidence.clip(0, 1) if clip else confidence
 
 
+def whole_blocks(image: Any) -> Any:
+    """[height, width, channels] as a batch of one, less the rows and columns that fill no block."""
+    return image[None, : len(image) // BLOCK * BLOCK, : image.shape[1] // BLOCK * BLOCK]
+
+
 def block_error(clean: Any, deep: Any) -> Any:
     """The mean absolute error of each block, over all channels. For NumPy or JAX arrays."""
     return space_to_depth(abs(clean - deep), BLOCK).mean(-1)

@@ -24,7 +24,7 @@ def sample_blocks(image: np.ndarray, count: int, hidden: np.ndarray | None = Non
 
 
 def no_data_values(blocks: np.ndarray) -> tuple[float, ...]:
-    """The least and the greatest value, each if it lies far from everything between them."""
+    """The least and the greatest value, each if it is common and far from all between them."""
     values = blocks[:: -(-blocks.size // 100_000)]
     values = values[np.isfinite(values)]
     ends = (float(values.min()), float(values.max())) if values.size else ()
@@ -32,7 +32,8 @@ def no_data_values(blocks: np.ndarray) -> tuple[float, ...]:
     if rest.size < 0.05 * values.size or not rest.size or not np.ptp(rest):
         return ()
     low, high = np.quantile(rest, [0.001, 0.999])
-    return tuple(end for end in ends if abs(end - (low + high) / 2) > 3 * (high - low))
+    far = (end for end in ends if abs(end - (low + high) / 2) > 3 * (high - low))
+    return tuple(end for end in far if np.mean(values == end) > _PILED)
 
 
 def without_holes(blocks: np.ndarray) -> np.ndarray:
@@ -47,6 +48,13 @@ def without_holes(blocks: np.ndarray) -> np.ndarray:
     blocks, finite, share = blocks[partial], finite[partial], share[partial]
     mean = blocks.mean(2, keepdims=True, where=finite)
     return mean + np.where(finite, blocks - mean, 0) / share**0.5
+
+
+def without_spikes(blocks: np.ndarray) -> np.ndarray:
+    """The blocks without a hot or dead pixel, which lies far outside the others' range."""
+    lowest, low, high, highest = np.moveaxis(np.sort(blocks, axis=2)[..., [0, 3, -4, -1]], 2, 0)
+    spiked = ((np.maximum(highest - high, low - lowest) > 3 * (high - low)) & (high > low)).any(1)
+    return blocks[~spiked] if 0 < spiked.mean() < 0.95 else blocks
 
 
 def flat_values(constant: np.ndarray, total: int) -> tuple[float, ...]:
@@ -65,7 +73,8 @@ def levels_of(blocks: np.ndarray) -> Levels:
     low = lowest if piled_low else np.quantile(ordered[..., 2].min(1), 0.002)
     usual, high = np.quantile(ordered[..., -3].max(1), [0.9, 0.998])
     high = highest if piled_high else high
-    return Levels(*map(float, (low, high, usual, blocks.mean())), piled_low, piled_high)
+    centres = blocks.mean(), np.median(ordered[..., SIDE**2 // 2])
+    return Levels(*map(float, (low, high, usual, *centres)), piled_low, piled_high)
 
 
 def smallest_step(blocks: np.ndarray) -> float:

@@ -13,6 +13,7 @@ _EDGES = (0.04, 0.12, 0.25, 0.42, 0.6, 0.75, 0.87, 0.94, 0.98)
 _FEWEST_BLOCKS = 24
 _UNCLIPPED = 0.03  # The share of pixels at a limit under which clipping hardly matters.
 _SATURATED = 0.45  # The share over which a block may lie wholly past the limit.
+_SPREAD, _WHITE_SLOPE = 1.35, 1.8
 _NORMAL = statistics.NormalDist()
 
 
@@ -51,15 +52,25 @@ def points(
     """A point for each brightness at which some blocks look like noise. Channels count apart."""
     power, order = power.reshape(-1, 1, power.shape[-1]), means.ravel().argsort()
     groups = np.split(order, [round(edge * len(order)) for edge in _EDGES])
-    found = []
-    for group in [group for group in groups if len(group) >= _FEWEST_BLOCKS] or [order]:
-        flat, chosen = spectrum.flattest(power[group], max(_FEWEST_BLOCKS // 2, len(group) // 5))
-        brightness, *shares = (
-            float(x.ravel()[group[chosen]].mean()) for x in (means, below, above)
-        )
+    darkest = means.ravel()[order[0]]
+
+    def point(group: np.ndarray, share: float) -> Point:
+        flat, chosen = spectrum.flattest(power[group], max(8, round(share * len(group))))
+        brightness, *cut = (float(x.ravel()[group[chosen]].mean()) for x in (means, below, above))
         variance = float(flat[:, spectrum.HIGH].mean())
-        found.append(Point(brightness, variance, spectrum.slope(flat), *shares, len(group)))
-    found = [point for point in found if point.above < _SATURATED] or found
+        return Point(brightness, variance, spectrum.slope(flat), *cut, len(group))
+
+    found, plain = [], []
+    for group in [group for group in groups if len(group) >= _FEWEST_BLOCKS] or [order]:
+        few, many = point(group, 1 / 20), point(group, 1 / 4)
+        # Noise is as strong in the flattest blocks as in the next, and texture is not.
+        brighter = (many.brightness - darkest) / max(few.brightness - darkest, 1e-9)
+        is_plain = many.variance < _SPREAD * np.clip(brighter, 1, 2) * few.variance
+        if many.above < _SATURATED or not found:
+            found.append(many)
+            plain.append(is_plain and many.slope < _WHITE_SLOPE)
+    if sum(p.blocks for p in itertools.compress(found, plain)) > 0.1 * len(order):
+        return list(itertools.compress(found, plain))
     # Where even the flattest blocks hold text or texture, their spectrum falls more steeply.
     quietest = min(found, key=lambda point: point.variance)
     steepest = 2.2 * max(1.0, quietest.slope)
@@ -84,7 +95,7 @@ def fit(found: list[Point], offset: float) -> np.ndarray:
     prior = np.array([point.blocks for point in found]) ** 0.25
     terms = signal[:, None] ** np.arange(3)[None] / variance[:, None]
     best, least = np.array([variance.min(), 0, 0]), np.inf
-    for used in itertools.chain([[0], [1], [0, 1], [0, 2], [0, 1, 2]]):
+    for used in ([0], [1], [0, 1], [0, 2], [0, 1, 2]):
         weights, coefficients = prior, np.zeros(3)
         sizes = abs(terms[:, used]).max(0, keepdims=True) + 1e-300
         for _ in range(4):
@@ -94,6 +105,13 @@ def fit(found: list[Point], offset: float) -> np.ndarray:
             weights = prior / np.hypot(1, np.minimum(misses, 0) / 0.25)
         costs = np.where(misses < 0, 0.1 * np.log1p(misses**2 / 0.1), misses**2)
         cost = np.average(costs, weights=prior**2) * 1.5 ** len(used) + 0.008 * max(used)
+        # Texture grows with brightness as multiplicative noise does, and so does a few highlights'
+        # grain. Only white noise over much of the picture is evidence of it.
+        led = np.average(
+            terms[:, 2] * coefficients[2] > 0.3 * (terms @ coefficients), weights=prior**4
+        )
+        if 2 in used and (led < 0.2 or max(point.slope for point in found) > _SPREAD):
+            continue
         if (coefficients >= 0).all() and len(used) < max(2, len(found)) and cost < least:
             best, least = coefficients, cost
     return best

@@ -70,7 +70,11 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
         constant = typical = max(typical, float(np.median(np.repeat(variances, counts))))
     rows, columns = ((band * typical) ** 0.5 * unit for band in bands)
     return Noise(
-        kind="white" if white and not (linear or square or counts_photons) else "structured",
+        kind="structured"
+        if not white
+        else "shot"
+        if linear or square or counts_photons
+        else "white",
         sigma=float(scale * typical) ** 0.5,
         offset=levels.low + offset * unit,
         read_noise=float(scale * constant) ** 0.5,
@@ -89,7 +93,7 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
 
 def _without_dense_detail(noise: Noise, blocks: np.ndarray) -> Noise:
     """Small print leaves no 8x8 block free of detail. Between its lines, 4x4 cells still are."""
-    if noise.kind == "white" or noise.gain or noise.multiplicative:
+    if noise.kind != "structured" or noise.gain or noise.multiplicative:
         return noise
     cells = blocks[:: -(-len(blocks) // 1500)].reshape(-1, 2, 4, 2, 4)
     deviations = cells.std((2, 4), ddof=1).ravel()
@@ -108,11 +112,11 @@ def measure(blocks: np.ndarray) -> tuple[Noise, Levels]:
     varied = (blocks != blocks[..., :1]).any((1, 2))
     if not varied.any():
         value = float(blocks[0, 0, 0]) if len(blocks) else 0.0
-        return Noise(), Levels(value, value, value, value, no_data=no_data)
+        return Noise(), Levels(value, value, value, value, value, no_data=no_data)
     flat, blocks = sampled.flat_values(blocks[~varied], len(blocks)), blocks[varied]
     if sampled.is_drawing(blocks):
         return Noise(), dataclasses.replace(sampled.levels_of(blocks), no_data=no_data)
-    blocks = _away_from(flat, blocks) if flat else blocks
+    blocks = sampled.without_spikes(_away_from(flat, blocks) if flat else blocks)
     if np.mean((blocks == blocks[:, :1]).all((1, 2))) > 0.9:  # Gray, saved as RGB.
         blocks = blocks[:, :1]
     levels = sampled.levels_of(blocks)

@@ -14,8 +14,8 @@ class Noise:
     `read_noise**2 + gain * s + (multiplicative * s)**2`.
 
     Attributes:
-        kind: "white" is Gaussian and the same everywhere, "given" is the user's sigma, and
-            "structured" is any other noise.
+        kind: "white" is Gaussian and the same everywhere, "shot" is white but rises with
+            brightness, "given" is the user's sigma, and "structured" is any other noise.
         sigma: The standard deviation, as a root mean square over the image.
         offset: The darkest level. One image cannot tell a camera's offset from background light.
         read_noise: The standard deviation at `offset`.
@@ -30,7 +30,7 @@ class Noise:
         mosaic: Whether the pixels are a colour sensor's 2x2 mosaic.
     """
 
-    kind: Literal["none", "white", "structured", "given"] = "none"
+    kind: Literal["none", "white", "shot", "structured", "given"] = "none"
     sigma: float = 0.0
     offset: float = 0.0
     read_noise: float = 0.0
@@ -53,9 +53,9 @@ class Noise:
         if self.kind == "none":
             return "none found"
         growing = self.gain or self.multiplicative
-        name = {"white": "Gaussian", "given": "as given"}.get(self.kind)
+        name = {"white": "Gaussian", "given": "as given"}.get(self.kind, self.kind)
         parts = {
-            name or ("rising with brightness" if growing else "structured"): True,
+            name: True,
             f"sigma {self.sigma:.3g}": True,
             f"gain {self.gain:.3g}": self.gain,
             f"{self.multiplicative:.1%} of the signal": self.multiplicative,
@@ -78,6 +78,7 @@ class Levels:
         high: Where it ends.
         usual_high: What nine tenths of the picture stay under.
         mean: The picture's mean.
+        median: Its median.
         piled_low: Whether many pixels equal `low` and none is lower.
         piled_high: The same for `high`.
         no_data: Values far from all others, which stand for missing data or for saturation.
@@ -88,6 +89,7 @@ class Levels:
     high: float = 0.0
     usual_high: float = 0.0
     mean: float = 0.0
+    median: float = 0.0
     piled_low: bool = False
     piled_high: bool = False
     no_data: tuple[float, ...] = ()

@@ -12,11 +12,12 @@ from cfm_jax.noise.model import Levels, Noise
 
 _FARTHEST = 1e6  # On the 0..1 scale. Past it a value stands for no data, and is kept as NaN is.
 _FLAT_SIDE = 5
+_WIDE_RANGE = 50  # The highlights over the median, as in linear HDR data.
 # The transform stays nearly linear under this many photons, where counts are far from Gaussian.
 _LINEAR_PHOTONS = 4
-# A picture is stretched until it fills 0..1, or its noise reaches the first of these. A few
-# highlights are left outside if they would push its noise under the second.
-_STRONGEST, _WEAKEST = 30 / 255, 3 / 255
+# A picture is stretched until it fills 0..1, or its noise is strong. If a few highlights would
+# leave the noise faint, they stay outside, and the rest is stretched until its noise is weak.
+_STRONGEST, _WEAK, _FAINT = 30 / 255, 5 / 255, 1.5 / 255
 
 
 class Curve(NamedTuple):
@@ -56,12 +57,13 @@ class Curve(NamedTuple):
         deviation, bend = cosh + self.shot / 2 * sinh, self.growth**2 * sinh + self.shot / 2 * cosh
         return bend / deviation * (1 - self.padding / deviation**2) / (2 * self.length)
 
-    def stabilised(self, x: np.ndarray) -> np.ndarray:
-        """The inverse of `linear`."""
-        above = np.maximum(x, 0)
-        deviation = np.sqrt(1 + self.shot * above + (self.growth * above) ** 2)
-        u = 2 / self.growth * np.arctanh(self.growth * above / (1 + deviation))
-        return (u + np.minimum(x, 0) - self.start) / self.length
+    def stabilised(self, x: Any) -> Any:
+        """The inverse of `linear`, in a form that loses no precision as `growth` goes to zero."""
+        xp, above, shot, growth = x.__array_namespace__(), x.clip(0), self.shot, self.growth
+        added = shot * above + (growth * above) ** 2
+        rise = added / (1 + xp.sqrt(1 + added)) + growth * above
+        u = xp.log1p(2 * growth * rise / (2 * growth + shot)) / growth
+        return (u + x.clip(None, 0) - self.start) / self.length
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -118,14 +120,15 @@ class Transform:
                 plane[holes] = _fill(plane, holes)
         return planes
 
-    def flat_areas(self, pixels: np.ndarray) -> np.ndarray:
-        """Where [height, width, channels] has a border or a mask, which carries no noise."""
+    def with_flat_areas(self, pixels: np.ndarray, hidden: np.ndarray | None) -> np.ndarray | None:
+        """`hidden`, and where [height, width, channels] has a border or a mask without noise."""
         if not self.levels.flat:
-            return np.zeros(pixels.shape[:2], bool)
+            return hidden
         from scipy import ndimage
 
         flat = np.isin(pixels, self.levels.flat).all(-1)
-        return ndimage.maximum_filter(ndimage.minimum_filter(flat, _FLAT_SIDE), _FLAT_SIDE)
+        flat = ndimage.maximum_filter(ndimage.minimum_filter(flat, _FLAT_SIDE), _FLAT_SIDE)
+        return flat if hidden is None else flat | hidden
 
 
 def _fill(plane: np.ndarray, holes: np.ndarray) -> np.ndarray | float:
@@ -144,31 +147,37 @@ def _window(
     low: float, usual: float, high: float, sigma: float, levels: Levels
 ) -> tuple[float, float]:
     """Where the 0..1 scale starts, and its length, for a picture with even noise of `sigma`."""
-    length = min(high - low, max(3 * (usual - low), sigma / _WEAKEST))
+    length = high - low
+    if length > max(3 * (usual - low), sigma / _FAINT):
+        length = max(3 * (usual - low), sigma / _WEAK)
     if not (levels.piled_low and levels.piled_high):
         length = max(length, sigma / _STRONGEST)
     length = length or abs(low) or 1.0
     return (high - length if levels.piled_high and length > high - low else low), length
 
 
+def _stabilising(noise: Noise, levels: Levels) -> Transform:
+    darkest = max(noise.read_noise**2, _LINEAR_PHOTONS * noise.gain**2, (noise.sigma / 300) ** 2)
+    unit, padding = darkest**0.5, darkest - noise.read_noise**2
+    curve = Curve(0.0, 1.0, noise.gain / unit, max(noise.multiplicative, 1e-9), padding / darkest)
+    marks = (np.array([levels.low, levels.usual_high, levels.high]) - noise.offset) / unit
+    start, length = _window(*curve.stabilised(marks).tolist(), 1.0, levels)  # type: ignore[call-arg]
+    typical = noise.variance(levels.mean)
+    sigma = np.array((typical / (typical + padding)) ** 0.5 / length)
+    white = noise.kind == "shot" and bool(padding < 0.3 * typical)
+    curve = curve._replace(start=start, length=length)
+    return Transform(noise, levels, noise.offset, unit, curve, sigma, white)
+
+
 def choose_transform(
     noise: Noise, levels: Levels, sigma: np.ndarray | None = None, data_range: float | None = None
 ) -> Transform:
     """The transform for what was measured. With a given `sigma` or `data_range` it is linear."""
-    marks = levels.low, levels.usual_high, levels.high
-    if sigma is None and data_range is None and (noise.gain or noise.multiplicative):
-        darkest = max(
-            noise.read_noise**2, _LINEAR_PHOTONS * noise.gain**2, (noise.sigma / 300) ** 2
-        )
-        unit = darkest**0.5
-        growth, padding = max(noise.multiplicative, 1e-9), 1 - noise.read_noise**2 / darkest
-        curve = Curve(0.0, 1.0, noise.gain / unit, growth, padding)
-        stabilised = curve.stabilised((np.array(marks) - noise.offset) / unit).tolist()
-        start, length = _window(*stabilised, 1.0, levels)
-        typical = noise.variance(levels.mean)
-        sigma = np.array((typical / (typical + padding * darkest)) ** 0.5 / length)
-        curve = curve._replace(start=start, length=length)
-        return Transform(noise, levels, noise.offset, unit, curve, sigma, white=False)
+    # Texture passes for correlated noise, so that is stabilised only if its range demands it.
+    wide = levels.high - levels.low > _WIDE_RANGE * (levels.median - levels.low)
+    uneven = (noise.gain or noise.multiplicative) and (noise.correlation < 0.3 or wide)
+    if sigma is None and data_range is None and uneven:
+        return _stabilising(noise, levels)
     if sigma is None:
         sigma = np.array(noise.sigma)
     else:  # Giving sigma declares the noise white, so a pile of pixels at either end is clipping.
@@ -180,5 +189,9 @@ def choose_transform(
         fits = levels.low > -slack and levels.high < data_range + slack
         offset, unit = 0.0 if fits else levels.low, float(data_range)
     else:
-        offset, unit = _window(*marks, float(sigma.max()), levels)
-    return Transform(noise, levels, offset, unit, Curve(), sigma / unit, noise.kind != "structured")
+        offset, unit = _window(
+            levels.low, levels.usual_high, levels.high, float(sigma.max()), levels
+        )
+    return Transform(
+        noise, levels, offset, unit, Curve(), sigma / unit, noise.kind in ("white", "given", "none")
+    )

@@ -11,7 +11,7 @@ from cfm_jax.confidence.calibration import Calibration, Observation
 from cfm_jax.inference import tiling
 from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.inference.options import Options
-from cfm_jax.models.confidence import BLOCK, block_error
+from cfm_jax.models.confidence import block_error, whole_blocks
 from data_pipelines.stack import from_array
 from data_pipelines.synthesis.sample import Sample
 
@@ -36,10 +36,8 @@ def observe(
     transform = frame.planes[0].transform
     if not transform.noise.sigma:
         return None
-    rows, columns = (n // BLOCK for n in clean.shape[:2])
-    whole = np.s_[None, : BLOCK * rows, : BLOCK * columns]
-    error = block_error(clean[whole], frame.fuse()[whole])[0]
-    ratios = error / (frame.error_bound()[:rows, :columns].mean(-1) + 1e-30)
+    error = block_error(whole_blocks(clean), whole_blocks(frame.fuse()))[0]
+    ratios = error / (frame.error_bound().mean(-1)[*map(slice, error.shape)] + 1e-30)
     mode = "blind" if denoiser.network(transform.white).blind else "known"
     gray = len(frame.planes[0].deep) == 1
     return mode, Observation(ratios, float(transform.sigma.mean()), gray)
