@@ -10,6 +10,7 @@ import torch
 import cfm_jax
 from benchmarks import twins
 from benchmarks.timing import Tables, noisy_photo, race, untrained
+from cfm_jax import checkpoints
 from data_pipelines.parallel import map_ahead
 
 SIGMA = 50 / 255
@@ -19,12 +20,12 @@ def run(out: Path) -> Tables:
     """PyTorch picks its fastest convolutions, as XLA does."""
     torch.backends.cudnn.benchmark = True
     paper, ffdnet = untrained("paper"), untrained("colour", "ffdnet")
-    ours = {name: cfm_jax.load(name) for name in ("fast", "small", "base")}
+    ours = {name: cfm_jax.load(name) for name in checkpoints.shipped_names() if "-" not in name}
     contenders: dict[str, twins.Denoise] = {
         f"ours, {name}": functools.partial(denoiser.network().predict, level=SIGMA)
         for name, denoiser in (ours | {"paper": cfm_jax.load(paper)}).items()
     }
-    for name in ("small", "base"):
+    for name in ours:
         whole = functools.partial(ours[name], sigma=SIGMA, data_range=1)
         contenders[f"ours, {name}, whole pipeline"] = whole
     images = {f"{n}x{n}": noisy_photo(n, n, sigma=50) / np.float32(255) for n in (512, 1024)}

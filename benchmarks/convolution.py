@@ -13,10 +13,10 @@ from cfm_jax.evaluation.tables import Row
 from cfm_jax.inference import tiling
 from cfm_jax.inference.network import Network
 from cfm_jax.models import Compute
-from cfm_jax.training import data, step, tasks
+from cfm_jax.training import data, loop, step
 from cfm_jax.training.settings import Settings
 
-MULTIPLY_ADDS = {"small": 162e3, "base": 615e3}  # A pixel, by plain convolution.
+MULTIPLY_ADDS = {"small": 162e3, "base": 695e3}  # A pixel, by plain convolution.
 
 
 def _row(work: str, times: dict[str, float], flop: float, peak: float) -> Row:
@@ -30,24 +30,22 @@ def _several(network: Network, image: np.ndarray, count: int) -> object:
 
 def _training_row() -> Row:
     settings, network = Settings().completed()
-    task, compute = (
-        tasks.choose(settings, network.config),
-        Compute.tuned(jax.devices()[0], training=True),
+    task = loop.choose_task(settings, network)
+    compute = Compute.tuned(jax.devices()[0], training=True)
+    pool, optimizer = (
+        data.load(settings, None, print).training.at(0),
+        settings.chosen_recipe.optimizer,
     )
-    source = data.load(settings, None, lambda _: None).training.at(0), task.frozen
-    optimizer = jax.jit(settings.chosen_recipe.optimizer.init)(network.variables["params"])
-    state = step.replicate(step.State(network.variables, optimizer))
-    whole = step.make_step(task, settings, network.config, compute)
-    draw = jax.jit(lambda source, key: step.draw_batch(task, source, key, settings.batch))
+    state = step.State(network.variables, jax.jit(optimizer.init)(network.variables["params"]))
+    update = step.make_step(task, optimizer, network.config, compute)
+    patches = functools.partial(step.make_batches(task, settings.batch), pool, 0, 0)
 
     def advance() -> object:
         nonlocal state
-        state, loss = whole(state, source, 0, 1e-4)
+        state, loss = update(state, task.frozen, patches(), 1e-4)
         return loss
 
-    times = race(
-        {"step": advance, "making_its_patches": lambda: draw(source, jax.random.key(0))}, 15
-    )
+    times = race({"step": advance, "making_its_patches": patches}, 15)
     return times | {"pixels_a_second": round(settings.batch * settings.patch**2 / times["step"])}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import cfm_jax
 from benchmarks.timing import Tables, noisy_photo, race
-from cfm_jax import fusion, models
+from cfm_jax import fusion, models, noise
 from cfm_jax.inference.options import FILTERS, FUSIONS
 from data_pipelines.files import read_pixels, write_pixels
 
@@ -26,12 +26,13 @@ def _runners(image: np.ndarray, folder: Path) -> dict[str, Callable[[], object]]
             denoiser.network().predict, image / np.float32(255), 0.1
         ),
         "whole pipeline": functools.partial(denoiser, image),
+        "measuring the noise": lambda: noise.measure(noise.sample_blocks(image, 6000)),
         "result.fuse(0.4)": functools.partial(result.fuse, 0.4),
     }
-    rater = denoiser.network().rater
-    rate = jax.jit(models.build(rater.config, denoiser.network().compute).apply)
+    confidence = denoiser.network().model.confidence
+    rate = jax.jit(models.build(confidence.config, denoiser.network().compute).apply)
     batch = jax.device_put(np.zeros((1, *(-(-n // 8) * 8 for n in image.shape[:2]), len(planes))))
-    arguments = rater.on(batch.device), batch, batch, batch, batch[..., :1]
+    arguments = confidence.on(batch.device), batch, batch, batch, batch[..., :1]
     runners["confidence network"] = functools.partial(rate, *arguments)
     for name in FILTERS:
         runners[name] = functools.partial(jax.jit(fusion.Filter(name).__call__), planes, 0.1)

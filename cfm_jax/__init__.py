@@ -90,4 +90,4 @@ def denoise(image: Any, sigma: Any = "auto", *, model: "Source" = "auto", **opti
     stored = model != "auto" and isinstance(model, str | os.PathLike)
     # A run that has trained on since the last call is loaded again.
     version = checkpoints.version_of(model) if stored else None  # type: ignore[arg-type]
-    return _loaded(model, version)(image, sigma=sigma, **options)
+    return _loaded(model, version)(image, sigma=sigma, **options)  # type: ignore[arg-type]

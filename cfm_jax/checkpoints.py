@@ -118,7 +118,7 @@ def save(
     with atomic(Path(path), overwrite=overwrite) as draft:
         if draft.suffix == FILE_SUFFIX:
             arrays = traverse_util.flatten_dict(trees["variables"], sep="/")
-            np.savez_compressed(draft, **{DESCRIPTION: np.array(text.encode())}, **arrays)
+            np.savez_compressed(draft, **arrays | {DESCRIPTION: np.array(text.encode())})
             return
         draft.mkdir()
         for name, tree in trees.items():
@@ -190,14 +190,14 @@ def _migrate(description: dict[str, Any]) -> dict[str, Any]:
 def _read_description(location: Path) -> dict[str, Any]:
     if location.is_dir():
         return json.loads((location / DESCRIPTION).read_bytes())
-    with np.load(location) as file:
+    with location.open("rb") as opened, np.load(opened) as file:
         return json.loads(file[DESCRIPTION].item())
 
 
 def _read_tree(location: Path, name: str) -> dict[str, Any]:
     if location.is_dir():
         return _checkpointer().restore((location / name).absolute())
-    with np.load(location) as file:
+    with location.open("rb") as opened, np.load(opened) as file:
         return traverse_util.unflatten_dict({k: file[k] for k in file if k != DESCRIPTION}, sep="/")
 
 

@@ -108,7 +108,8 @@ def test_format_1_keeps_its_blind_sigma_and_its_calibration(copy, tmp_path):
     tables = {"denoiser": checkpoints.restore(copy).identity, "gray": table, "colour": table}
     edit(copy, lambda d: d.update(format_version=1, blind=True) or d.pop("blind_sigma"))
     edit(
-        confidence, lambda d: d.update(format_version=1, calibration=tables) or d.pop("blind_sigma")
+        confidence,
+        lambda d: d.update(format_version=1, calibration=tables) or d.pop("blind_sigma", 0),
     )
     network = cfm_jax.load(copy, confidence=confidence).network()
     assert network.sigma_map_for(0.3) == 25 / 255

@@ -52,7 +52,7 @@ def test_a_pages_examples_work(page, cfm, untrained):
     shutil.copytree(untrained, "runs/mine")
     for arguments in commands(page):
         make_parser().parse_args(arguments)
-        if arguments[0] in ("denoise", "fuse"):
+        if arguments[0] in ("denoise", "fuse", "export"):
             assert cfm(*arguments)[0] == 0, arguments
     names = {}
     for code in blocks(page, "python"):

@@ -164,3 +164,14 @@ def test_no_kind_of_input_gets_worse(denoiser, kind, seed):
     assert after <= 1.001 * before
     assert after <= 10**0.01 * deep
     assert result.noise.mosaic == (kind == "mosaic")
+
+
+@few
+@given(SEEDS, st.floats(2.2, 12))
+def test_banding_is_removed_and_a_grating_is_not_taken_for_it(denoiser, seed, period):
+    rng, clean = np.random.default_rng(seed), 60 + 120 * smooth_scene(seed)
+    rows = rng.normal(0, 6, (256, 1))
+    assert (denoiser(noisy(clean + rows, 8, seed + 1)) - clean).mean(1).std() < 0.45 * rows.std()
+    grating = 10 * np.sin(2 * np.pi * np.arange(256) / period)[:, None]
+    image = noisy(clean + grating, 8, seed + 1)[..., None]
+    assert not noise.line_offsets(image, measure(image)).any()

@@ -108,7 +108,7 @@ def _mosaic(picture: np.ndarray, rng: Generator) -> Case:
 def _jpeg(picture: np.ndarray, rng: Generator) -> Case:
     file = io.BytesIO()
     Image.fromarray(_white(picture, rng, 15).noisy.squeeze()).save(file, "JPEG", quality=20)
-    return Case(np.atleast_3d(Image.open(file)), picture)
+    return Case(np.atleast_3d(np.asarray(Image.open(file))), picture)
 
 
 def _banding(picture: np.ndarray, rng: Generator) -> Case:

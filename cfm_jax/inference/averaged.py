@@ -45,7 +45,7 @@ class Averaged:
             views = [_view(x, number) for x in inputs]
             spans = zip(place.tile[:: -1 if number & 4 else 1], views[0].shape[1:], strict=True)
             tile = Tile(*(Span(0, span.side, 0, length, length) for span, length in spans))
-            deep = self.predictor(*map(tile.pad, views), place._replace(tile=tile))
+            deep = self.predictor(tile.pad(views[0]), tile.pad(views[1]), place._replace(tile=tile))
             _view(total, number)[...] += tile.trim(deep)
             _view(count, number)[...] += 1
         return place.tile.pad(total / count)

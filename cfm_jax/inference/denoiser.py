@@ -63,7 +63,7 @@ def _as_masked_stack(
     def masked(frames: Any) -> np.ma.MaskedArray:
         return np.ma.array(assemble(frames), mask=mask.copy(), fill_value=image.fill_value)
 
-    return dataclasses.replace(stack, mask=lambda index: masks.read(index).any(-1)), masked
+    return dataclasses.replace(stack, mask=lambda index: masks.read(index).max(-1) > 0), masked
 
 
 def _frames(pipeline: Pipeline, progress: Callable[[float], object] | None) -> Iterator[Frame]:
@@ -117,7 +117,9 @@ class Denoiser:
     ) -> None:
         compute = models.Compute.tuned(jax.devices()[0]) if tuned else models.Compute()
         self._source, self._other, self._loading = model, other, threading.Lock()
-        self._load = functools.cache(lambda source: Model(source, confidence, compute))
+        self._load: Callable[[Any], Model] = functools.cache(
+            lambda source: Model(source, confidence, compute)
+        )
         self._decorate: Callable[[Predictor], Predictor] = lambda predictor: predictor
         if not is_auto(model):
             self.network()

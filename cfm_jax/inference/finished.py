@@ -23,7 +23,8 @@ _TOLERANCE = 0.07
 def _resize(pixels: np.ndarray, size: tuple[int, ...], method: str = "bicubic") -> np.ndarray:
     resampling = Image.Resampling[method.upper()]
     planes = np.ascontiguousarray(np.moveaxis(pixels, -1, 0), np.float32)
-    return np.dstack([Image.fromarray(x).resize((size[1], size[0]), resampling) for x in planes])
+    images = (Image.fromarray(x).resize((size[1], size[0]), resampling) for x in planes)
+    return np.dstack([np.asarray(image) for image in images])
 
 
 def _picture(stack: Stack, index: int) -> np.ndarray:

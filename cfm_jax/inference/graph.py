@@ -111,7 +111,7 @@ def split_outliers(noisy: Array, sigma: Array, keep_hot: Array) -> tuple[Array, 
     around = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
     del around[4]
     # The second least and second greatest neighbour, since hot pixels may come in pairs.
-    least, low, high, greatest = around[0], jnp.inf, -jnp.inf, around[0]
+    least, low, high, greatest = around[0], jnp.array(jnp.inf), jnp.array(-jnp.inf), around[0]
     for x in around[1:]:
         least, low = jnp.minimum(least, x), jnp.minimum(low, jnp.maximum(least, x))
         greatest, high = jnp.maximum(greatest, x), jnp.maximum(high, jnp.minimum(greatest, x))

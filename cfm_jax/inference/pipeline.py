@@ -124,10 +124,16 @@ class Pipeline:
             False if empty.any() and not empty.all() else None
         ).parts():
             found, levels = noise.measure(blocks[:, samples])
-            if is_mosaic := found.mosaic and self._own_result and not np.ndim(sigma):
+            if is_mosaic := found.mosaic and self._own_result and (sigma is None or not sigma.ndim):
                 images = (x for i in sampled for x in mosaic.phases(stack.read(i)[..., samples]))
                 found, levels = noise.measure(np.concatenate([sample(x) for x in images]))
                 found = dataclasses.replace(found, mosaic=True)
+            elif sigma is None and self._own_result and (found.row_noise or found.column_noise):
+                frames = (stack.read(i)[..., samples] for i in sampled)
+                level = (x - noise.line_offsets(x, found) for x in frames)
+                rest, levels = noise.measure(np.concatenate([sample(x) for x in level]))
+                bands = {"row_noise": found.row_noise, "column_noise": found.column_noise}
+                found = dataclasses.replace(rest, **bands)  # type: ignore[arg-type]
             transform = noise.choose_transform(found, levels, sigma, options.data_range)
             parts.append(_Part(samples, transform, is_mosaic))
         return parts

@@ -14,7 +14,7 @@ from cfm_jax.inference.options import ENLARGERS, FILTERS, Options
 from cfm_jax.inference.plane import Plane
 from cfm_jax.inference.predictor import Place, Predictor
 from cfm_jax.models.confidence import BLOCK
-from cfm_jax.noise import Transform
+from cfm_jax.noise import Transform, line_offsets
 
 # The automatic weight leaves 1 only for at least this share of the predicted squared error.
 _LEAST_GAIN = 0.04
@@ -116,11 +116,15 @@ def restore_plane(
         confidence.config, network.compute, reliable_filter, options.fusion, options.guided
     )
     largest_sigma = transform.sigma.max() if transform.is_linear else 1 / transform.curve.length
-    costs = {}
+    banded = not other and (transform.noise.row_noise or transform.noise.column_noise)
+    costs, offsets = {}, line_offsets(pixels, transform.noise) if banded else None
 
     def work(tile: tiling.Tile, device: Any) -> list[Any]:
         hidden = None if source.hidden is None else source.hidden[tile.window()]
-        planes = jax.device_put(tile.pad(transform.planes(pixels[tile.window()], hidden)), device)
+        window = pixels[tile.window()]
+        if offsets is not None:
+            window = np.where(transform.holes(window), window, window - offsets[tile.window()])
+        planes = jax.device_put(tile.pad(transform.planes(window, hidden)), device)
         noisy, outliers = graph.split_outliers(
             planes, np.float32(largest_sigma), not options.despeckle
         )

@@ -181,7 +181,8 @@ def run(
                 if number == len(wholes):
                     size = [-(-span.length // block) for span in tile]
                     wholes.append(np.empty((*part.shape[:-2], *size), part.dtype))
-            core = wholes[number][..., *tile.core(block)]
+            rows, columns = tile.core(block)
+            core = wholes[number][..., rows, columns]
             core[...] = part if part.shape[-2:] == core.shape[-2:] else tile.trim(part, block)
 
     list(in_parallel(place, tiles))

@@ -1,5 +1,7 @@
 """CFMNet: two U-Nets side by side, joined by RS-CFM modules. Images are NHWC on a 0..1 scale."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 
@@ -92,6 +94,10 @@ class CFMNet(nn.Module):
             up = Conv(4 * features, self.compute, size=1, gain=0.5, bias=False, name=name)
             return skip + depth_to_space(up(x))
         init, dtype = nn.initializers.he_normal(), self.compute.dtype
-        options = {"dtype": dtype, "precision": self.compute.precision, "kernel_init": init}
+        options: dict[str, Any] = {
+            "dtype": dtype,
+            "precision": self.compute.precision,
+            "kernel_init": init,
+        }
         x = nn.ConvTranspose(features, (2, 2), (2, 2), name=name, **options)(x)
         return self._conv_relu(jnp.concatenate([x, skip], -1), features, f"join{scale}_{branch}")

@@ -1,8 +1,18 @@
 """Measures an image's noise, and transforms the image so that the noise is even. NumPy only."""
 
+from cfm_jax.noise.banding import line_offsets
 from cfm_jax.noise.blocks import sample_blocks
 from cfm_jax.noise.measure import measure
 from cfm_jax.noise.model import Levels, Noise
 from cfm_jax.noise.transform import Curve, Transform, choose_transform
 
-__all__ = ["Curve", "Levels", "Noise", "Transform", "choose_transform", "measure", "sample_blocks"]
+__all__ = [
+    "Curve",
+    "Levels",
+    "Noise",
+    "Transform",
+    "choose_transform",
+    "line_offsets",
+    "measure",
+    "sample_blocks",
+]

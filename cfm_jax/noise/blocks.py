@@ -73,8 +73,8 @@ def levels_of(blocks: np.ndarray) -> Levels:
     low = lowest if piled_low else np.quantile(ordered[..., 2].min(1), 0.002)
     usual, high = np.quantile(ordered[..., -3].max(1), [0.9, 0.998])
     high = highest if piled_high else high
-    centres = blocks.mean(), np.median(ordered[..., SIDE**2 // 2])
-    return Levels(*map(float, (low, high, usual, *centres)), piled_low, piled_high)
+    mean, median = float(blocks.mean()), float(np.median(ordered[..., SIDE**2 // 2]))
+    return Levels(float(low), float(high), float(usual), mean, median, piled_low, piled_high)
 
 
 def smallest_step(blocks: np.ndarray) -> float:

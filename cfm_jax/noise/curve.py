@@ -58,9 +58,10 @@ def points(
         flat, chosen = spectrum.flattest(power[group], max(8, round(share * len(group))))
         brightness, *cut = (float(x.ravel()[group[chosen]].mean()) for x in (means, below, above))
         variance = float(flat[:, spectrum.HIGH].mean())
-        return Point(brightness, variance, spectrum.slope(flat), *cut, len(group))
+        return Point(brightness, variance, spectrum.slope(flat), cut[0], cut[1], len(group))
 
-    found, plain = [], []
+    found: list[Point] = []
+    plain: list[bool] = []
     for group in [group for group in groups if len(group) >= _FEWEST_BLOCKS] or [order]:
         few, many = point(group, 1 / 20), point(group, 1 / 4)
         # Noise is as strong in the flattest blocks as in the next, and texture is not.

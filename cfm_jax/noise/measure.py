@@ -1,6 +1,7 @@
 """From a sample of an image's blocks to its `Noise` and `Levels`."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +9,10 @@ from cfm_jax.noise import blocks as sampled
 from cfm_jax.noise import curve, spectrum
 from cfm_jax.noise.model import Levels, Noise
 
-# How far variances may differ in noise that counts as white: between frequencies, and between
-# luma and chroma.
-_FREQUENCY_RATIO, _COLOUR_RATIO = 1.3, 1.4
+# How steep the spectrum of noise that counts as white may be. Texture steepens a photo's, while a
+# detector's slope is as a rule real.
+_WHITE_SLOPE, _SHOT_SLOPE = 1.6, 1.3
+_COLOUR_RATIO = 1.4  # How far its variance may differ between luma and chroma.
 _FEWEST_BLOCKS = 32
 
 
@@ -40,6 +42,8 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
     counts_photons = levels.piled_low and not clipped
     offset = 0.0 if counts_photons else float(np.quantile(brightness, 0.005))
     constant, linear, square = curve.fit(points, offset)
+    if counts_photons and not (linear or square) and constant > (2.5 * step) ** 2:
+        counts_photons, clipped = False, True  # Photon noise would have grown with brightness.
     signal = np.maximum(brightness - offset, 0)
     variance = np.maximum(constant + linear * signal + square * signal**2, 1e-12)
 
@@ -51,9 +55,12 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
     flat, chosen = spectrum.flattest(power, max(_FEWEST_BLOCKS, len(power) // 12))
     fine, slope = flat[:, spectrum.HIGH].mean(1), spectrum.slope(flat)
     bands = spectrum.banding(flat) if slope < 2 else (0.0, 0.0)
+    # Texture lies mostly in luma, so in colour the two chroma channels speak for the noise.
+    chroma_decides = len(flat) == 3 and spectrum.slope(flat[1:]) < _SHOT_SLOPE and not linear
     white = (
-        slope < _FREQUENCY_RATIO
-        and fine.max() < _COLOUR_RATIO * fine.min()
+        (chroma_decides or slope < (_SHOT_SLOPE if linear else _WHITE_SLOPE))
+        and fine.max()
+        < (2 if chroma_decides and fine.argmax() == 0 else _COLOUR_RATIO) * fine.min()
         and not any(bands)
         and spectrum.is_even(power)
     )
@@ -62,7 +69,7 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
     scale = unit**2 * shape.mean() / shape[:, spectrum.HIGH].mean()
     if white and not (linear or square):  # All blocks together measure this better than groups.
         shares = (float(x[kept][chosen].mean()) for x in (below * clipped, above))
-        scale *= fine.mean() / curve.variance_left(*shares)
+        scale *= min(fine.mean(), 1.1 * fine[-2:].mean()) / curve.variance_left(*shares)
     luma, chroma = shape[0].mean(), shape[-2:].mean()
     typical = float(np.minimum(variance, np.quantile(variance, 0.99)).mean())
     if not (white or linear or square):  # A camera's noise may peak in the mid-tones.
@@ -95,13 +102,23 @@ def _without_dense_detail(noise: Noise, blocks: np.ndarray) -> Noise:
     """Small print leaves no 8x8 block free of detail. Between its lines, 4x4 cells still are."""
     if noise.kind != "structured" or noise.gain or noise.multiplicative:
         return noise
-    cells = blocks[:: -(-len(blocks) // 1500)].reshape(-1, 2, 4, 2, 4)
-    deviations = cells.std((2, 4), ddof=1).ravel()
+    cells = (
+        blocks[:: -(-len(blocks) // 1500)].reshape(-1, 2, 4, 2, 4).swapaxes(2, 3).reshape(-1, 4, 4)
+    )
+    deviations = cells.std((1, 2), ddof=1)
     quietest, quiet, usual = np.quantile(deviations, [0.02, 0.08, 0.5])
     # In noise alone the first two are 0.63 and 0.73 sigma; a JPEG's quiet cells vary far more.
-    if quiet < 1.5 * quietest and quiet < 0.3 * min(usual, noise.sigma):
-        return Noise("structured", float(quiet / 0.85), noise.offset, float(quiet / 0.85))
-    return noise
+    if not (quiet < 1.5 * quietest and quiet < 0.3 * usual):
+        return noise
+    plain = cells[deviations < 1.6 * quiet]
+    variance, steps = (
+        plain.var((1, 2), ddof=1).mean(),
+        [np.diff(plain, axis=i).var() for i in (1, 2)],
+    )
+    sigma, correlation = float(variance) ** 0.5, float(1 - np.mean(steps) / (2 * variance))
+    kind: Any = "white" if correlation < 0.1 else "structured"
+    rest = {"correlation": correlation, "row_noise": 0.0, "column_noise": 0.0}
+    return dataclasses.replace(noise, kind=kind, sigma=sigma, read_noise=sigma, **rest)  # type: ignore[arg-type]
 
 
 def measure(blocks: np.ndarray) -> tuple[Noise, Levels]:

@@ -51,7 +51,7 @@ def calibrate(
 
     def work(patch: Sample) -> tuple[str, Observation] | None:
         sigma = "auto" if patch.sigma_map.min() < 0 else patch.sigma_map[..., 0]
-        return observe(restorer, patch.noisy, patch.clean, sigma)
+        return observe(restorer, np.asarray(patch.noisy), np.asarray(patch.clean), sigma)
 
     patches = (Sample(*parts) for batch in batches for parts in zip(*batch, strict=True))
     observed = list(filter(None, tiling.in_parallel(work, patches)))

@@ -1,6 +1,7 @@
 """The images that a run trains on, and those that it holds out."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -43,8 +44,12 @@ def _stretched(image: Usable) -> Usable:
     if image.dtype == np.uint8:
         return image
     stretch = _measure(example.images()[-1])[1].apply
-    clean, noisy = (x and (lambda load=x: stretch(load())) for x in (example.clean, example.noisy))
-    return dataclasses.replace(image, example=Example(example.name, clean, noisy))  # type: ignore[arg-type]
+
+    def load(half: int) -> np.ndarray:
+        return stretch(example.images()[half])
+
+    noisy = functools.partial(load, 1) if example.noisy else None
+    return dataclasses.replace(image, example=Example(example.name, lambda: load(0), noisy))
 
 
 def _refuse_noisy(spec: str, examples: Sequence[Example]) -> None:

@@ -34,7 +34,7 @@ class Denoising:
 
     def _unknown(self, draws: Draws, pool: Pool) -> Sample:
         sample = unknown_noise(draws, pool, self.settings.patch, self.channels == 1)
-        return sample._replace(sigma_map=jnp.full_like(sample.sigma_map, self.blind_sigma))
+        return sample._replace(sigma_map=jnp.full_like(sample.sigma_map, self.blind_sigma or 0.0))
 
     def samplers(self, size: int) -> list[tuple[Sampler, int]]:
         unknown = {"known": 0, "both": round(size / 3), "camera": size}[self.settings.noise]

@@ -33,9 +33,9 @@ def _orthogonalised_momentum() -> optax.GradientTransformation:
             for place, index in enumerate(members):
                 updates[index], momenta[index] = stacked[place], new.mu[place]
         state = state._replace(
-            count=optax.safe_increment(state.count), mu=structure.unflatten(momenta)
+            count=optax.safe_increment(state.count), mu=jax.tree.unflatten(structure, momenta)
         )
-        return structure.unflatten(updates), state
+        return jax.tree.unflatten(structure, updates), state
 
     return optax.GradientTransformation(muon.init, update)
 

@@ -26,7 +26,9 @@ _JPEG = b"\xff\xd8\xff"
 
 
 def _decode(array: np.ndarray) -> np.ndarray:
-    return np.atleast_3d(Image.open(io.BytesIO(array))) if array.ndim == 1 else array
+    return (
+        np.atleast_3d(np.asarray(Image.open(io.BytesIO(array.data)))) if array.ndim == 1 else array
+    )
 
 
 def _encode(example: Example) -> list[np.ndarray]:
@@ -57,7 +59,11 @@ def read(path: Path) -> dict[str, list[Example]]:
     """The examples of both splits."""
     splits: dict[str, list[Example]] = {TRAINING: [], HELD_OUT: []}
     failures = OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error
-    with errors_naming(path, "not a pack of images", *failures), np.load(path) as arrays:
+    with (
+        errors_naming(path, "not a pack of images", *failures),
+        path.open("rb") as file,
+        np.load(file) as arrays,
+    ):
         for name in dict.fromkeys(key.rpartition("/")[0] for key in arrays):
             keys = (key for half in _HALVES if (key := f"{name}/{half}") in arrays)
             loaders = [functools.partial(_decode, arrays[key]) for key in keys]

@@ -124,7 +124,7 @@ def rewrite(
             page = old.keyframe
             expanded = palette_of(page) is not None
             indexed = page.photometric == PHOTOMETRIC.PALETTE
-            floated = stack.dtype.kind != page.dtype.kind
+            floated = stack.dtype.kind != np.dtype(page.dtype).kind
             plain = expanded or (floated and page.photometric != PHOTOMETRIC.SEPARATED)
             gray = "minisblack" if plain else page.photometric
             lossless = getattr(page.compression, "name", "") in _LOSSLESS

@@ -30,7 +30,7 @@ _LETTERS = list(string.ascii_lowercase * 3 + string.ascii_uppercase + string.dig
 
 def _crop(rng: Generator, photos: Photos, side: int, zoom: float) -> Image.Image:
     """A square from one of the photos, enlarged by `zoom` or as much more as it takes."""
-    photo = photos[rng.integers(len(photos))]
+    photo = photos[int(rng.integers(len(photos)))]
     span = min(side / zoom, *photo.size)
     left, top = (rng.uniform(0, length - span) for length in photo.size)
     box = left, top, min(left + span, photo.width), min(top + span, photo.height)
