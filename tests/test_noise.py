@@ -1,11 +1,14 @@
 """What is measured of an image's noise, and what then holds with default options."""
 
+import io
+
 import numpy as np
 import pytest
 import skimage.data
 from helpers import noisy, psnr, to_8_bits
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import integrate, ndimage, stats
 
 from cfm_jax import noise
@@ -175,3 +178,16 @@ def test_banding_is_removed_and_a_grating_is_not_taken_for_it(denoiser, seed, pe
     grating = 10 * np.sin(2 * np.pi * np.arange(256) / period)[:, None]
     image = noisy(clean + grating, 8, seed + 1)[..., None]
     assert not noise.line_offsets(image, measure(image)).any()
+
+
+@given(SEEDS, st.integers(60, 95))
+def test_camera_noise_is_found_after_jpeg_and_beside_a_clipped_channel(seed, quality):
+    rng, scene = np.random.default_rng(seed), smooth_scene(seed)
+    grain = ndimage.gaussian_filter(rng.normal(size=(256, 256, 3)), (1.2, 1.2, 0))
+    image = (
+        np.dstack([60 + 100 * scene, 90 + 50 * scene, 400 * scene - 250]) + 5 * grain / grain.std()
+    )
+    file = io.BytesIO()
+    Image.fromarray(to_8_bits(image)).save(file, "JPEG", quality=quality)
+    for pixels in (to_8_bits(image), np.asarray(Image.open(file))):
+        assert 2 < measure(pixels).sigma < 8

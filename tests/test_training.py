@@ -66,7 +66,7 @@ def test_the_fast_recipe_learns_and_its_run_loads(cfm, photos):
 
 
 def test_the_paper_recipe_goes_through_both_phases(cfm, photos):
-    narrow = ["image_widths=[4,8]", "condition_widths=[4,8]", "modules=[1,1]", "operations=1"]
+    narrow = ["image_widths=[8,8]", "condition_widths=[4,4]", "modules=[1,1]", "operations=1"]
     arguments = [
         "--preset",
         "paper",
@@ -77,10 +77,10 @@ def test_the_paper_recipe_goes_through_both_phases(cfm, photos):
         "--batch",
         8,
         "--rate",
-        0.01,
+        0.015,
     ]
-    status, _, err = cfm("train", *arguments, "--data", photos, "--steps", 850, "--out", "run")
-    assert (status, "step 750: folding BatchNorm" in err) == (0, True)
+    status, _, err = cfm("train", *arguments, "--data", photos, "--steps", 6800, "--out", "run")
+    assert (status, "step 6000: folding BatchNorm" in err) == (0, True)
     trained = checkpoints.restore("run")
     assert not trained.config.batch_norm
     image = noisy(picture(), 40)

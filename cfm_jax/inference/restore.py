@@ -79,7 +79,6 @@ def _context(source: Input, tile: tiling.Tile, uses_sigma: bool) -> graph.Contex
         for limit, unclipped in ((noise.clipped_below, -np.inf), (noise.clipped_above, np.inf))
     ]
     measured = noise.kind != "given" or not noise.sigma
-    largest = sigma if transform.is_linear else 1 / transform.curve.length
     return graph.Context(
         hidden=tile.cut_map(np.array(False) if source.hidden is None else source.hidden) > 0,
         extent=np.array(tile.extent),
@@ -88,7 +87,7 @@ def _context(source: Input, tile: tiling.Tile, uses_sigma: bool) -> graph.Contex
         sigma_map=tile.cut_map(transform.sigma * uses_sigma),
         curve=jax.tree.map(np.float32, transform.curve),
         limits=np.array(limits, np.float32),
-        most_removed=np.float32(_MOST_REMOVED * largest if measured else 1e6),
+        most_removed=np.float32(_MOST_REMOVED * transform.largest_sigma if measured else 1e6),
     )
 
 
@@ -115,7 +114,6 @@ def restore_plane(
     settings = graph.Settings(
         confidence.config, network.compute, reliable_filter, options.fusion, options.guided
     )
-    largest_sigma = transform.sigma.max() if transform.is_linear else 1 / transform.curve.length
     banded = not other and (transform.noise.row_noise or transform.noise.column_noise)
     costs, offsets = {}, line_offsets(pixels, transform.noise) if banded else None
 
@@ -126,7 +124,7 @@ def restore_plane(
             window = np.where(transform.holes(window), window, window - offsets[tile.window()])
         planes = jax.device_put(tile.pad(transform.planes(window, hidden)), device)
         noisy, outliers = graph.split_outliers(
-            planes, np.float32(largest_sigma), not options.despeckle
+            planes, np.float32(transform.largest_sigma), not options.despeckle
         )
         place = Place(tile, device, transform, source.frame, source.part)
         sigma_map = tile.cut_map(transform.sigma)

@@ -74,7 +74,16 @@ def levels_of(blocks: np.ndarray) -> Levels:
     usual, high = np.quantile(ordered[..., -3].max(1), [0.9, 0.998])
     high = highest if piled_high else high
     mean, median = float(blocks.mean()), float(np.median(ordered[..., SIDE**2 // 2]))
-    return Levels(float(low), float(high), float(usual), mean, median, piled_low, piled_high)
+    return Levels(
+        float(low),
+        float(high),
+        float(usual),
+        mean,
+        median,
+        piled_low,
+        piled_high,
+        smallest_step(blocks),
+    )
 
 
 def smallest_step(blocks: np.ndarray) -> float:

@@ -21,7 +21,7 @@ class Point(NamedTuple):
     """The flattest blocks of one brightness.
 
     Attributes:
-        variance: At high frequencies.
+        variance: In one band of frequencies.
         slope: See `spectrum.slope`.
         below: The share of their pixels at the lowest value.
         above: The share at the highest.
@@ -47,17 +47,23 @@ def variance_left(below: float, above: float) -> float:
 
 
 def points(
-    power: np.ndarray, means: np.ndarray, below: np.ndarray, above: np.ndarray
+    power: np.ndarray,
+    band: np.ndarray,
+    step: float,
+    means: np.ndarray,
+    below: np.ndarray,
+    above: np.ndarray,
 ) -> list[Point]:
     """A point for each brightness at which some blocks look like noise. Channels count apart."""
     power, order = power.reshape(-1, 1, power.shape[-1]), means.ravel().argsort()
+    order = order[power[order, 0, 1:].any(1)]  # A channel that is clipped flat tells nothing.
     groups = np.split(order, [round(edge * len(order)) for edge in _EDGES])
     darkest = means.ravel()[order[0]]
 
     def point(group: np.ndarray, share: float) -> Point:
         flat, chosen = spectrum.flattest(power[group], max(8, round(share * len(group))))
         brightness, *cut = (float(x.ravel()[group[chosen]].mean()) for x in (means, below, above))
-        variance = float(flat[:, spectrum.HIGH].mean())
+        variance = float(flat[:, band].mean())
         return Point(brightness, variance, spectrum.slope(flat), cut[0], cut[1], len(group))
 
     found: list[Point] = []
@@ -70,6 +76,9 @@ def points(
         if many.above < _SATURATED or not found:
             found.append(many)
             plain.append(is_plain and many.slope < _WHITE_SLOPE)
+    # An area with nothing but rounding errors says nothing of the noise elsewhere.
+    if band is not spectrum.HIGH or min(point.variance for point in found) < step**2:
+        return found
     if sum(p.blocks for p in itertools.compress(found, plain)) > 0.1 * len(order):
         return list(itertools.compress(found, plain))
     # Where even the flattest blocks hold text or texture, their spectrum falls more steeply.

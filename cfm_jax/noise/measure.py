@@ -1,7 +1,6 @@
 """From a sample of an image's blocks to its `Noise` and `Levels`."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -35,8 +34,8 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
     )
     brightness = (means - levels.low) / unit
 
-    points = curve.points(coefficients**2, brightness, below, above)
-    step = sampled.smallest_step(blocks) / unit
+    band, step = spectrum.best_band(coefficients**2), levels.step / unit
+    points = curve.points(coefficients**2, band, step, brightness, below, above)
     clipped = levels.piled_low and curve.is_clipped_below(points, step)
     points = curve.restored(points, below=clipped)
     counts_photons = levels.piled_low and not clipped
@@ -50,7 +49,8 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
     # The spectrum comes from the blocks that clipping touched least, each at the same variance.
     cut = (below * clipped + above).max(1)
     kept = cut <= max(0.02, np.quantile(cut, 0.2))
-    evened = coefficients[kept] / np.sqrt(variance[kept, :, None], dtype=np.float32)
+    measured = np.maximum(variance[kept, :, None], min(point.variance for point in points) / 2)
+    evened = coefficients[kept] / np.sqrt(measured, dtype=np.float32)
     power = (spectrum.LUMA_AND_CHROMA @ evened if blocks.shape[1] == 3 else evened) ** 2
     flat, chosen = spectrum.flattest(power, max(_FEWEST_BLOCKS, len(power) // 12))
     fine, slope = flat[:, spectrum.HIGH].mean(1), spectrum.slope(flat)
@@ -65,16 +65,16 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
         and spectrum.is_even(power)
     )
     shape = np.ones_like(flat) if white else spectrum.without_detail(flat)
-    # The curve was measured at high frequencies, which hold less than their share of most noise.
-    scale = unit**2 * shape.mean() / shape[:, spectrum.HIGH].mean()
+    # The curve was measured in one band, which holds more or less than its share of the noise.
+    scale = unit**2 * shape.mean() / shape[:, band].mean()
     if white and not (linear or square):  # All blocks together measure this better than groups.
         shares = (float(x[kept][chosen].mean()) for x in (below * clipped, above))
         scale *= min(fine.mean(), 1.1 * fine[-2:].mean()) / curve.variance_left(*shares)
     luma, chroma = shape[0].mean(), shape[-2:].mean()
     typical = float(np.minimum(variance, np.quantile(variance, 0.99)).mean())
     if not (white or linear or square):  # A camera's noise may peak in the mid-tones.
-        variances, counts = zip(*((p.variance, p.blocks) for p in points), strict=True)
-        constant = typical = max(typical, float(np.median(np.repeat(variances, counts))))
+        mean = np.average([p.variance for p in points], weights=[p.blocks for p in points])
+        constant = typical = max(typical, float(mean))
     rows, columns = ((band * typical) ** 0.5 * unit for band in bands)
     return Noise(
         kind="structured"
@@ -102,23 +102,20 @@ def _without_dense_detail(noise: Noise, blocks: np.ndarray) -> Noise:
     """Small print leaves no 8x8 block free of detail. Between its lines, 4x4 cells still are."""
     if noise.kind != "structured" or noise.gain or noise.multiplicative:
         return noise
-    cells = (
-        blocks[:: -(-len(blocks) // 1500)].reshape(-1, 2, 4, 2, 4).swapaxes(2, 3).reshape(-1, 4, 4)
-    )
-    deviations = cells.std((1, 2), ddof=1)
-    quietest, quiet, usual = np.quantile(deviations, [0.02, 0.08, 0.5])
+    squares = blocks[:: -(-len(blocks) // 1500)].reshape(-1, blocks.shape[1], 2, 4, 2, 4)
+    cells = squares.transpose(0, 2, 4, 1, 3, 5).reshape(-1, blocks.shape[1], 4, 4)
+    variances = cells.var((2, 3), ddof=1).mean(1)
+    quietest, quiet, usual = np.sqrt(np.quantile(variances, [0.02, 0.08, 0.5]))
     # In noise alone the first two are 0.63 and 0.73 sigma; a JPEG's quiet cells vary far more.
     if not (quiet < 1.5 * quietest and quiet < 0.3 * usual):
         return noise
-    plain = cells[deviations < 1.6 * quiet]
-    variance, steps = (
-        plain.var((1, 2), ddof=1).mean(),
-        [np.diff(plain, axis=i).var() for i in (1, 2)],
-    )
-    sigma, correlation = float(variance) ** 0.5, float(1 - np.mean(steps) / (2 * variance))
-    kind: Any = "white" if correlation < 0.1 else "structured"
-    rest = {"correlation": correlation, "row_noise": 0.0, "column_noise": 0.0}
-    return dataclasses.replace(noise, kind=kind, sigma=sigma, read_noise=sigma, **rest)  # type: ignore[arg-type]
+    plain = variances < (1.6 * quiet) ** 2
+    steps = np.mean([np.diff(cells[plain], axis=axis).var() for axis in (2, 3)])
+    sigma = float(variances[plain].mean()) ** 0.5
+    if steps < 1.8 * sigma**2:  # Neighbours are correlated, so this is no print on white noise.
+        return noise
+    limits = {"clipped_below": noise.clipped_below, "clipped_above": noise.clipped_above}
+    return Noise("white", sigma, noise.offset, sigma, **limits)  # type: ignore[arg-type]
 
 
 def measure(blocks: np.ndarray) -> tuple[Noise, Levels]:

@@ -81,6 +81,7 @@ class Levels:
         median: Its median.
         piled_low: Whether many pixels equal `low` and none is lower.
         piled_high: The same for `high`.
+        step: The least difference between two values: 1 in 8-bit data.
         no_data: Values far from all others, which stand for missing data or for saturation.
         flat: Values that fill whole areas without noise, such as a border.
     """
@@ -92,5 +93,6 @@ class Levels:
     median: float = 0.0
     piled_low: bool = False
     piled_high: bool = False
+    step: float = 0.0
     no_data: tuple[float, ...] = ()
     flat: tuple[float, ...] = ()

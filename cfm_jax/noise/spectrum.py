@@ -43,6 +43,11 @@ def slope(spectrum: np.ndarray) -> float:
     return float(spectrum[:, MIDDLE].mean() / spectrum[:, HIGH].mean())
 
 
+def best_band(power: np.ndarray) -> np.ndarray:
+    """High frequencies hold the least detail; but a camera's processing leaves no noise there."""
+    return MIDDLE if slope(flattest(power, -(-len(power) // 4))[0]) > 4 else HIGH
+
+
 def without_detail(spectrum: np.ndarray) -> np.ndarray:
     """`spectrum` with its lowest frequencies, where the picture leaks in, held near the next."""
     ceiling = 1.5 * spectrum[:, (_FREQUENCY == 3) | (_FREQUENCY == 4)].mean(1, keepdims=True)

@@ -12,6 +12,7 @@ from cfm_jax.noise.model import Levels, Noise
 
 _FARTHEST = 1e6  # On the 0..1 scale. Past it a value stands for no data, and is kept as NaN is.
 _FLAT_SIDE = 5
+_HIDDEN_STEPS = 2.5
 _WIDE_RANGE = 50  # The highlights over the median, as in linear HDR data.
 # The transform stays nearly linear under this many photons, where counts are far from Gaussian.
 _LINEAR_PHOTONS = 4
@@ -87,6 +88,14 @@ class Transform:
     def is_linear(self) -> bool:
         """Whether this is a plain stretch."""
         return self.curve == Curve()
+
+    @property
+    def largest_sigma(self) -> float:
+        """The most that sigma may be anywhere. JPEG can hide a few steps of noise from measure."""
+        if not self.is_linear:
+            return 1 / self.curve.length
+        hidden = _HIDDEN_STEPS * self.levels.step / self.unit * (self.noise.kind == "structured")
+        return max(float(self.sigma.max()), hidden)
 
     def apply(self, values: Any) -> np.ndarray:
         """From the image's units to float32 on the 0..1 scale."""
