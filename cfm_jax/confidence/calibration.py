@@ -53,8 +53,11 @@ class Calibration:
     def stored_for(
         cls, stored: Mapping[str, Any], denoiser: Checkpoint, *, blind: bool
     ) -> Self | None:
-        """From a confidence checkpoint's `calibration`, if that was measured on `denoiser`."""
-        tables = stored.get("blind" if blind else "known")
+        """From a confidence checkpoint's `calibration`, if that was measured on `denoiser`.
+
+        "known" is for Gaussian noise whose sigma the network is given, and "blind" for the rest.
+        """
+        tables = (blind and stored.get("blind")) or stored.get("known") or stored.get("blind")
         return cls(**tables) if tables and stored["denoiser"] == denoiser.identity else None
 
     def factor(self, sigma: float, *, gray: bool) -> float:

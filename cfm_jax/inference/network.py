@@ -15,6 +15,7 @@ from cfm_jax.confidence.calibration import Calibration
 from cfm_jax.inference import graph, tiling
 from cfm_jax.inference.averaged import Averaged
 from cfm_jax.inference.predictor import Place
+from cfm_jax.noise import Noise
 from data_pipelines.errors import InputError
 
 Source = str | os.PathLike[str] | Checkpoint
@@ -75,11 +76,16 @@ class Network:
         """Whether the result depends on the sigma map."""
         return not (self.blind or isinstance(self.checkpoint.config, models.DnCNNConfig))
 
+    def calibration_for(self, noise: Noise) -> Calibration | None:
+        """What makes the error bound hold 90% of the time; None if it is for other weights."""
+        stored, blind = self.model.confidence.checkpoint.calibration, self.blind
+        blind |= noise.kind in ("shot", "structured")
+        return Calibration.stored_for(stored, self.checkpoint, blind=blind)
+
     @property
     def calibration(self) -> Calibration | None:
-        """What makes the error bound hold 90% of the time; None if it is for other weights."""
-        stored = self.model.confidence.checkpoint.calibration
-        return Calibration.stored_for(stored, self.checkpoint, blind=self.blind)
+        """The calibration for the noise that this network is meant for."""
+        return self.calibration_for(Noise("white"))
 
     def sigma_map_for(self, sigma_map: Any) -> Any:
         """What the network is given: `sigma_map`, or if it is blind a constant of that shape."""

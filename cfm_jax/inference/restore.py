@@ -109,7 +109,7 @@ def restore_plane(
         progress(size[0] * size[1])
         return _unchanged(source, options, network.name)
     pixels = source.pixels[..., :1] if not other and _is_gray(source.pixels) else source.pixels
-    confidence, calibration = network.model.confidence, network.calibration
+    confidence, calibration = network.model.confidence, network.calibration_for(transform.noise)
     reliable_filter = None if name in ENLARGERS else fusion.Filter(name, options.strength)
     settings = graph.Settings(
         confidence.config, network.compute, reliable_filter, options.fusion, options.guided

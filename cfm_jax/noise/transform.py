@@ -94,8 +94,10 @@ class Transform:
         """The most that sigma may be anywhere. JPEG can hide a few steps of noise from measure."""
         if not self.is_linear:
             return 1 / self.curve.length
-        hidden = _HIDDEN_STEPS * self.levels.step / self.unit * (self.noise.kind == "structured")
-        return max(float(self.sigma.max()), hidden)
+        if self.noise.kind != "structured":
+            return float(self.sigma.max())
+        brightest = self.noise.variance(self.levels.high) ** 0.5
+        return float(max(self.noise.sigma, brightest, _HIDDEN_STEPS * self.levels.step) / self.unit)
 
     def apply(self, values: Any) -> np.ndarray:
         """From the image's units to float32 on the 0..1 scale."""

@@ -29,7 +29,7 @@ def observe(
 ) -> tuple[str, Observation] | None:
     """Restores [height, width, channels], and compares its error with its bound.
 
-    Gives "known" or "blind" too, for how the network ran; or None if no noise was found.
+    Gives its table too, "known" or "blind"; or None if no noise was found.
     """
     pipeline = denoiser.pipeline(from_array(noisy)[0], Options(sigma=sigma, dtype="float32"))
     frame = pipeline.frame(0, lambda _: None)
@@ -38,7 +38,8 @@ def observe(
         return None
     error = block_error(whole_blocks(clean), whole_blocks(frame.fuse()))[0]
     ratios = error / (frame.error_bound().mean(-1)[*map(slice, error.shape)] + 1e-30)
-    mode = "blind" if denoiser.network(transform.white).blind else "known"
+    gaussian = transform.noise.kind in ("white", "given")
+    mode = "known" if gaussian and not denoiser.network().blind else "blind"
     gray = len(frame.planes[0].deep) == 1
     return mode, Observation(ratios, float(transform.sigma.mean()), gray)
 
