@@ -245,3 +245,13 @@ def test_calibrate_mends_the_bound_for_an_instrument(cfm):
         return np.mean([error < r.error_bound for error, r in errors])
 
     assert coverage("auto") < 0.7 < 0.84 < coverage("mine") < 0.96
+
+
+def test_a_batch_skips_only_what_this_input_and_these_options_made(cfm):
+    save("day2/a.png", NOISY[::-1])
+    save("day1/a.png")
+    assert cfm("denoise", "day1", "-o", "out")[0] == 0
+    assert_refused(cfm("denoise", "day2", "-o", "out"), "out/a.png", "another input")
+    assert_refused(cfm("denoise", "day1", "-o", "out", "--weight", 0.5), "other options")
+    assert_refused(cfm("denoise", "day1", "-o", "out", "--model", "small-blind"), "or weights")
+    assert "done already" in cfm("denoise", "day1", "-o", "out")[1]

@@ -12,8 +12,9 @@ from typing import Any
 from tqdm import tqdm
 
 import cfm_jax
+from cfm_jax import checkpoints
 from cfm_jax.cli.options import complain, printable, request_of
-from cfm_jax.files import naming
+from cfm_jax.files import naming, receipts
 from cfm_jax.files.restore import open_pipelines, write_result
 from cfm_jax.inference import tiling
 from cfm_jax.inference.denoiser import Denoiser
@@ -51,15 +52,17 @@ def _restore(
         }:
             raise InputError("each map needs a file of its own")
         record = {"output": str(output), **{name: str(path) for name, path in maps.items()}}
-        done = all(
-            path.is_file() and path.stat().st_mtime >= source.stat().st_mtime for path in paths
-        )
-        if done and options.batch and not options.overwrite:
+        if (
+            options.batch
+            and not options.overwrite
+            and receipts.is_done(request, options.weights, paths)
+        ):
             progress(1)
             return {**record, "status": "skipped"}
         channels = write_result(
             picture, pipelines, output, progress, **maps, overwrite=options.overwrite
         )
+    receipts.record(request, options.weights, paths)
     return {
         **record,
         "status": "done",
@@ -101,6 +104,11 @@ def run_batch(options: argparse.Namespace) -> int:
     outputs = {first: out} if out and options.named else naming.batch(options.inputs, out)
     options.request = request_of(options)
     denoiser = cfm_jax.load(options.model, confidence=options.confidence_model)
+    names = (
+        checkpoints.DEFAULT if options.model == "auto" else options.model,
+        options.confidence_model,
+    )
+    options.weights = options.model, [checkpoints.version_of(name) for name in names if name]
     bar = tqdm(total=len(outputs), bar_format=_BAR, leave=False, disable=None, delay=1)
     stopped, status = threading.Event(), 0
 

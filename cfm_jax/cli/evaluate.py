@@ -28,7 +28,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--sigma", type=_sigmas, dest="sigmas", help="in 8-bit steps (default: 15,25,50,75)")
     text = "the noise: unclipped as in the paper (default), its Eq. 9 map, or saved as 8 bits"
     add("--protocol", choices=["paper", "variant", "clipped"], default="paper", help=text)
-    text = "the network alone (default), with fusion, or with fusion and not told sigma"
+    text = "the network alone (default), with fusion, or with fusion and no given sigma"
     add("--mode", choices=["network", "pipeline", "blind"], default="network", help=text)
     text = "PSNR and SSIM (default), confidence, quality against the weight, or awkward inputs"
     add("--experiment", choices=list(_SIGMAS), default="scores", help=text)

@@ -69,11 +69,11 @@ def bilateral(image: Array, tolerance: Array | float, sigma: float = 1.8, radius
     return _weighted_mean(image, radius, 0, exponent)
 
 
-def non_local_means(image: Array, level: Array | float, h: Array | float, radius: int = 5) -> Array:
-    """Weights `exp(-max(d**2 - 2 * level**2, 0) / h**2)`, `d` being between 5x5 patches."""
+def non_local_means(image: Array, noise: Array | float, h: Array | float, radius: int = 5) -> Array:
+    """Weights `exp(-max(d**2 - 2 * noise**2, 0) / h**2)`, `d` being between 5x5 patches."""
 
     def exponent(difference: Array, _: Array) -> Array:
-        return jnp.maximum(separable(difference, jnp.full(5, 0.2)) - 2 * level**2, 0) / h**2
+        return jnp.maximum(separable(difference, jnp.full(5, 0.2)) - 2 * noise**2, 0) / h**2
 
     return _weighted_mean(image, radius, 2, exponent)
 
@@ -97,26 +97,26 @@ def median(image: Array, side: int) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Filter:
-    """A filter by name. Without a `strength`, it follows the noise level.
+    """A filter by name. Without a `strength`, it follows the noise.
 
-    The strength is the blur in pixels (gaussian), a multiple of the noise level (bilateral, nlm),
+    The strength is the blur in pixels (gaussian), a multiple of the noise's sigma (bilateral, nlm),
     or the window's side (median).
     """
 
     name: str = "gaussian"
     strength: float | None = None
 
-    def __call__(self, image: Array, level: Array) -> Array:
-        """Filters an image whose noise has the deviation `level`, on a 0..1 scale."""
-        strength, level = self.strength, jnp.maximum(level, 1e-4)
+    def __call__(self, image: Array, noise: Array) -> Array:
+        """Filters an image whose noise has the deviation `noise`, on a 0..1 scale."""
+        strength, noise = self.strength, jnp.maximum(noise, 1e-4)
         if self.name == "bilateral":
-            return bilateral(image, (strength or 2.2) * level)
+            return bilateral(image, (strength or 2.2) * noise)
         if self.name == "nlm":
-            return non_local_means(image, level, (strength or 0.6) * level)
+            return non_local_means(image, noise, (strength or 0.6) * noise)
         if self.name == "median" and strength:
             return median(image, int(strength))
         if self.name == "median":
-            return lax.cond(level < 35 / 255, lambda: median(image, 3), lambda: median(image, 5))
+            return lax.cond(noise < 35 / 255, lambda: median(image, 3), lambda: median(image, 5))
         if strength:
             return gaussian(image, strength, math.ceil(3 * strength))
-        return gaussian(image, jnp.minimum(0.3 + 5 * level, 2.0))
+        return gaussian(image, jnp.minimum(0.3 + 5 * noise, 2.0))

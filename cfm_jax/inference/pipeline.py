@@ -18,7 +18,7 @@ from data_pipelines.stack import Stack
 
 _FRAMES_SAMPLED, _BLOCKS_SAMPLED = 12, 6000
 
-# Is told how many more pixels are done. It may raise, to stop the work.
+# Is called with how many more pixels are done. It may raise, to stop the work.
 Progress = Callable[[int], object]
 
 

@@ -78,4 +78,4 @@ def calibrate_on_pairs(
         checkpoints.save(draft / "confidence", dataclasses.replace(confidence, calibration=tables))
     others = (Calibration.fit(observed[:i] + observed[i + 1 :]) for i in range(len(observed)))
     after = float(np.mean(list(map(_coverage, others, observed))))
-    return old and float(np.mean([_coverage(old, x) for x in observed])), after
+    return float(np.mean([_coverage(old, x) for x in observed])) if old else None, after
