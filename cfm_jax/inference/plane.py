@@ -15,7 +15,8 @@ from cfm_jax.models.confidence import BLOCK, confidence_of
 from cfm_jax.noise import Transform
 from data_pipelines.synthesis.colour import TO_YCC
 
-_ROUNDING_ERROR = 0.3
+_ROUNDING_ERROR, _DITHER_ERROR = 0.3, 0.5
+_BANDING_LEFT = 0.5  # Its slow part cannot be told from the picture.
 
 
 @jax.jit
@@ -136,8 +137,8 @@ class Plane:
     def error_bound(self, weight: float) -> np.ndarray | None:
         """For each block, what the mean error of `fuse(weight)` stays under nine times in ten.
 
-        What fusion, grain and rounding change is unrelated to the deep image's own error, so
-        their squares add.
+        Fusion, grain, rounding and what is left of banding are unrelated to the deep image's own
+        error, so their squares add.
         """
         if self.bound is None:
             return None
@@ -149,5 +150,8 @@ class Plane:
 
             (distance,) = tiling.run(work, tiling.plan(self.source.shape[:2], fusion.MARGIN))
             variance = variance + distance**2
-        rounding = _ROUNDING_ERROR * (self.dtype.kind in "ui" and self.transform.noise.sigma > 0)
-        return np.hypot(np.sqrt(variance) * self.slope, rounding)
+        noise = self.transform.noise
+        rounding = _DITHER_ERROR if is_coarse(self.transform, self.dtype) else _ROUNDING_ERROR
+        rounding *= self.dtype.kind in "ui" and noise.sigma > 0
+        banding = _BANDING_LEFT * np.hypot(noise.row_noise, noise.column_noise)
+        return np.sqrt(variance * self.slope**2 + rounding**2 + banding**2)
