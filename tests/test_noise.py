@@ -104,7 +104,7 @@ def test_the_container_does_not_matter(denoiser, seed, gain, offset):
 @given(SEEDS)
 @pytest.mark.parametrize("photons", [0.1, 1, 10])
 def test_intensity_is_kept_in_integers(denoiser, photons, seed):
-    light = crop(seed, gray=True) ** 2
+    light = crop(seed, 256, gray=True) ** 2
     counts = np.random.default_rng(seed).poisson(light * photons / light.mean())
     out = denoiser((counts + 100).astype("u2"))
     assert (out - 100.0).sum() == pytest.approx(counts.sum(), rel=0.01)

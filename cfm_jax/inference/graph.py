@@ -44,6 +44,7 @@ class Context(NamedTuple):
         core: The rows and columns, as [[first, last], [first, last]], that this tile gives.
         sigma: The noise's mean standard deviation over the whole image.
         sigma_map: What the network was given, or zero if its result does not depend on that.
+        curve: None for a plain stretch, which then compiles without it.
         limits: The values at which the noise was clipped; infinite where it was not.
         most_removed: The largest local root mean square that the network may remove.
     """
@@ -53,7 +54,7 @@ class Context(NamedTuple):
     core: Any
     sigma: Any
     sigma_map: Any
-    curve: Curve
+    curve: Curve | None
     limits: Any
     most_removed: Any
 
@@ -119,6 +120,7 @@ def split_outliers(noisy: Array, sigma: Array, keep_hot: Array) -> tuple[Array, 
     typical = sum(x.clip(low, high) for x in around) / len(around)
     mended = jnp.where((noisy > high + margin) | (noisy < low - margin), typical, noisy)
     reach = 0.15 + 4 * sigma
+    mended = materialize(mended)
     inliers = mended.clip(-reach, 1 + reach)
     return inliers, jnp.where(keep_hot, noisy, mended) - inliers
 
@@ -143,7 +145,7 @@ def _local_mean(planes: Array, weights: Array) -> Array:
     total, count = (
         fusion.gaussian(block_means(x), _MEAN_BLUR) for x in (weights * planes, weights)
     )
-    return jax.image.resize(total / jnp.maximum(count, 0.25), planes.shape, "linear")
+    return materialize(jax.image.resize(total / jnp.maximum(count, 0.25), planes.shape, "linear"))
 
 
 def _keep_brightness(noisy: Array, image: Array, inside: Array, context: Context) -> Array:
@@ -154,25 +156,29 @@ def _keep_brightness(noisy: Array, image: Array, inside: Array, context: Context
     curve, (low, high) = context.curve, context.limits
     room = jnp.minimum(image - low, high - image) / context.sigma
     weights = materialize(inside * (room - _CLIPPING_REACH + 1).clip(0, 1))
-    residual = (curve.linear(noisy) - curve.linear(image)) / curve.slope(image)
+    residual = noisy - image
+    if curve:
+        residual = (curve.linear(noisy) - curve.linear(image)) / curve.slope(image)
     return image + weights * _local_mean(residual, weights)
 
 
 def _finish(noisy: Array, predicted: Array, inside: Array, context: Context) -> Array:
     """Holds a network's image to the noise that there is, and makes it unbiased."""
     removed = noisy - predicted
-    power = _local_mean((removed**2).mean(0, keepdims=True), 1.0 * inside)
+    power = _local_mean(sum(plane[None] ** 2 for plane in removed) / len(removed), 1.0 * inside[:1])
     deep = noisy - removed * jnp.minimum(1, context.most_removed * jax.lax.rsqrt(power + 1e-20))
-    # Where little was removed, the measured noise was detail, and there is no bias to mend.
-    bias = context.curve.bias(deep) * jnp.minimum(1, 2 * power / context.sigma**2)
-    deep = _keep_brightness(noisy, materialize(deep + bias), inside, context)
+    if context.curve:  # Where little was removed, the measured noise was detail, with no bias.
+        deep += context.curve.bias(deep) * jnp.minimum(1, 2 * power / context.sigma**2)
+    deep = _keep_brightness(noisy, materialize(deep), inside, context)
     return materialize(_mirror(deep, context.extent))
 
 
 def _reliable(reliable_filter: fusion.Filter, noisy: Array, context: Context) -> Array:
     """A blur of linear values keeps their total. The other filters need even noise."""
     curve = context.curve
-    if reliable_filter.name == "gaussian":
+    if not curve:
+        image = reliable_filter(noisy, context.sigma)
+    elif reliable_filter.name == "gaussian":
         image = curve.stabilised(reliable_filter(curve.linear(noisy), context.sigma))
     else:
         image = materialize(reliable_filter(noisy, context.sigma))
@@ -216,8 +222,10 @@ def assess(
         error, bound = _mirror(rating.error.clip(0), context.extent, BLOCK)[0], rating.bound[0]
         correction = jnp.moveaxis(rating.correction[0], -1, 0)
         # No block may outvote the others by more than its noise allows.
-        target = ours + correction.clip(-2 * context.sigma, 2 * context.sigma)
-        ours, reliable = (jnp.where(outliers == 0, x, noisy + outliers) for x in (ours, reliable))
+        target = materialize(ours + correction.clip(-2 * context.sigma, 2 * context.sigma))
+        ours, reliable = (
+            materialize(jnp.where(outliers == 0, x, noisy + outliers)) for x in (ours, reliable)
+        )
     else:  # Super-resolution has no noise to judge by, and `predicted` is a guess at the truth.
         ours = target = predicted
         reliable = noisy + outliers
@@ -226,5 +234,7 @@ def assess(
     distance = jnp.zeros_like(error) if other is None else block_means(abs(deep - ours)).mean(0)
     votes = inside & _box(noisy.shape, *context.core.T)
     costs = _costs(settings, reliable, deep, target, jnp.hypot(error, distance), votes)
-    slope = context.curve.slope(block_means(ours)).mean(0)
+    slope = (
+        context.curve.slope(block_means(ours)).mean(0) if context.curve else jnp.ones_like(error)
+    )
     return Assessment(deep, reliable, error, bound, distance, slope, costs)

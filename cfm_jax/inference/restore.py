@@ -20,6 +20,8 @@ from cfm_jax.noise import Transform, line_offsets
 _LEAST_GAIN = 0.04
 # A network may remove up to this many times the measured noise, which is itself uncertain.
 _MOST_REMOVED = 3.0
+# The correlation between our error and another denoiser's distance from us: both lose detail.
+_SHARED_ERROR = 0.2
 
 
 class Predictors(NamedTuple):
@@ -85,7 +87,7 @@ def _context(source: Input, tile: tiling.Tile, uses_sigma: bool) -> graph.Contex
         core=np.array([(span.first - span.start, span.last - span.start) for span in tile]),
         sigma=np.float32(sigma),
         sigma_map=tile.cut_map(transform.sigma * uses_sigma),
-        curve=jax.tree.map(np.float32, transform.curve),
+        curve=None if transform.is_linear else jax.tree.map(np.float32, transform.curve),
         limits=np.array(limits, np.float32),
         most_removed=np.float32(_MOST_REMOVED * transform.largest_sigma if measured else 1e6),
     )
@@ -141,7 +143,8 @@ def restore_plane(
     deep, reliable, error, bound, distance, slope = tiling.run(work, tiles)
     if calibration and reliable_filter:
         factor = calibration.factor(float(transform.sigma.mean()), gray=len(deep) == 1)
-        calibrated = np.hypot(factor * bound, distance)
+        bound *= factor
+        calibrated = np.sqrt(bound**2 + distance**2 + 2 * _SHARED_ERROR * bound * distance)
     else:
         calibrated = None
     return Plane(

@@ -1,6 +1,5 @@
 """From floats back to an image's own type."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,9 @@ from cfm_jax.noise import Transform
 
 # Plain rounding can move a flat area by half a step, which is 2% of a signal of this many.
 _COARSE_STEPS = 25
-# Bayer's 8x8 matrix, whose thresholds spread evenly over any small area.
-_BAYER = functools.reduce(
-    lambda m, _: np.block([[4 * m, 4 * m + 2], [4 * m + 3, 4 * m + 1]]), range(3), np.zeros((1, 1))
-)
-_OFFSETS = ((_BAYER + 0.5) / _BAYER.size - 0.5).astype(np.float32)
+# Roberts's R2 sequence spreads thresholds evenly over any small area. Unlike Bayer's matrix it has
+# no period, which would resonate with the networks' strides and bias the total.
+_R2_STEPS = 0.7548776662, 0.5698402910
 
 
 def is_coarse(transform: Transform, dtype: np.dtype) -> bool:
@@ -36,8 +33,9 @@ def cast(
     if dtype.kind == "f":
         return values.astype(dtype)
     if dither_at:
-        rows, columns = (np.arange(s.start, s.stop) % len(_OFFSETS) for s in dither_at)
-        values = values + _OFFSETS[rows][:, columns]
+        phases = (np.arange(s.start, s.stop) * x for s, x in zip(dither_at, _R2_STEPS, strict=True))
+        offsets = 0.999 * (np.add.outer(*phases) % 1 - 0.5)
+        values = values + offsets.astype(values.dtype)
     low, high = limits or (np.iinfo(dtype).min, np.iinfo(dtype).max)
     # The largest 64-bit integers round up to a float that no longer fits.
     high = high if int(float(high)) <= int(high) else np.nextafter(float(high), 0)
