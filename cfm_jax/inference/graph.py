@@ -165,7 +165,9 @@ def _keep_brightness(noisy: Array, image: Array, inside: Array, context: Context
 def _finish(noisy: Array, predicted: Array, inside: Array, context: Context) -> Array:
     """Holds a network's image to the noise that there is, and makes it unbiased."""
     removed = noisy - predicted
-    power = _local_mean(sum(plane[None] ** 2 for plane in removed) / len(removed), 1.0 * inside[:1])
+    power = _local_mean(
+        functools.reduce(jnp.add, removed**2)[None] / len(removed), 1.0 * inside[:1]
+    )
     deep = noisy - removed * jnp.minimum(1, context.most_removed * jax.lax.rsqrt(power + 1e-20))
     if context.curve:  # Where little was removed, the measured noise was detail, with no bias.
         deep += context.curve.bias(deep) * jnp.minimum(1, 2 * power / context.sigma**2)

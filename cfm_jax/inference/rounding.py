@@ -28,7 +28,7 @@ def cast(
     """Floats as `dtype`. Integers are rounded, and clamped to `limits` or to the type's range.
 
     With `dither_at`, the rows and columns of the last two axes in the whole image, rounding is by
-    ordered dither, which keeps local means.
+    dither, which keeps local means.
     """
     if dtype.kind == "f":
         return values.astype(dtype)
