@@ -79,9 +79,12 @@ def test_other_things_are_refused(name, message):
 
 @pytest.mark.parametrize("name", checkpoints.shipped_names())
 def test_each_shipped_model_has_a_confidence_network_calibrated_on_it(name):
-    for known in (True, False):
-        factors = cfm_jax.load(name).network(known).calibration.colour["factors"]
-        assert factors == pytest.approx([1] * 4, abs=0.3)
+    network = cfm_jax.load(name).network()
+    if not network.blind:
+        assert network.calibration.colour["factors"] == pytest.approx([1] * 4, abs=0.3)
+    # Real noise, on which the other factors were measured, errs more than simulated noise does.
+    real = network.calibration_for(cfm_jax.Noise("structured"))
+    assert all(1 < factor < 2 for factor in real.colour["factors"])
 
 
 def test_shipped_weights_are_small():
