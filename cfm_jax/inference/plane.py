@@ -142,7 +142,7 @@ class Plane:
         """
         if self.bound is None:
             return None
-        variance = self.bound**2 + (self.options.grain * 0.8 * self.transform.sigma.mean()) ** 2
+        variance = self.bound**2 + (self.options.grain * 0.8 * self.transform.mean_sigma) ** 2
         if weight < 1:
 
             def work(tile: tiling.Tile, device: Any) -> list[Any]:

@@ -75,7 +75,7 @@ def best_weight(costs: np.ndarray) -> float:
 
 def _context(source: Input, tile: tiling.Tile, uses_sigma: bool) -> graph.Context:
     transform, noise = source.transform, source.transform.noise
-    sigma = max(float(transform.sigma.mean()), 1e-9)
+    sigma = max(transform.mean_sigma, 1e-9)
     limits = [
         unclipped if limit is None else float(transform.apply(limit))
         for limit, unclipped in ((noise.clipped_below, -np.inf), (noise.clipped_above, np.inf))
@@ -86,7 +86,7 @@ def _context(source: Input, tile: tiling.Tile, uses_sigma: bool) -> graph.Contex
         extent=np.array(tile.extent),
         core=np.array([(span.first - span.start, span.last - span.start) for span in tile]),
         sigma=np.float32(sigma),
-        sigma_map=tile.cut_map(transform.sigma * uses_sigma),
+        sigma_map=tile.cut_map(transform.sigma) * uses_sigma,
         curve=None if transform.is_linear else jax.tree.map(np.float32, transform.curve),
         limits=np.array(limits, np.float32),
         most_removed=np.float32(_MOST_REMOVED * transform.largest_sigma if measured else 1e6),
@@ -142,7 +142,7 @@ def restore_plane(
     tiles = predictors.tiles(size)
     deep, reliable, error, bound, distance, slope = tiling.run(work, tiles)
     if calibration and reliable_filter:
-        factor = calibration.factor(float(transform.sigma.mean()), gray=len(deep) == 1)
+        factor = calibration.factor(transform.mean_sigma, gray=len(deep) == 1)
         bound *= factor
         calibrated = np.sqrt(bound**2 + distance**2 + 2 * _SHARED_ERROR * bound * distance)
     else:

@@ -34,8 +34,9 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
     )
     brightness = (means - levels.low) / unit
 
-    band, step = spectrum.best_band(coefficients**2), levels.step / unit
-    points = curve.points(coefficients**2, band, step, brightness, below, above)
+    raw_power = coefficients**2
+    band, step = spectrum.best_band(raw_power), levels.step / unit
+    points = curve.points(raw_power, band, step, brightness, below, above)
     clipped = levels.piled_low and curve.is_clipped_below(points, step)
     points = curve.restored(points, below=clipped)
     counts_photons = levels.piled_low and not clipped

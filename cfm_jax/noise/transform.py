@@ -4,6 +4,7 @@ Where the noise's standard deviation is `sd(x)`, the integral of `1 / sd` has ev
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +90,12 @@ class Transform:
         """Whether this is a plain stretch."""
         return self.curve == Curve()
 
-    @property
+    @functools.cached_property
+    def mean_sigma(self) -> float:
+        """The mean of `sigma` over the image."""
+        return float(self.sigma.mean())
+
+    @functools.cached_property
     def largest_sigma(self) -> float:
         """The most that sigma may be anywhere. JPEG can hide a few steps of noise from measure."""
         if not self.is_linear:

@@ -41,7 +41,7 @@ def observe(
     gaussian = transform.noise.kind in ("white", "given")
     mode = "known" if gaussian and not denoiser.network().blind else "blind"
     gray = len(frame.planes[0].deep) == 1
-    return mode, Observation(ratios, float(transform.sigma.mean()), gray)
+    return mode, Observation(ratios, transform.mean_sigma, gray)
 
 
 def calibrate(
