@@ -95,10 +95,12 @@ class ConfidenceConfig:
 Config = CFMNetConfig | DnCNNConfig | FFDNetConfig | ConfidenceConfig
 
 
-def _compact(image: tuple[int, ...], condition: int, modules: tuple[int, ...]) -> CFMNetConfig:
+def _compact(
+    image: tuple[int, ...], condition: int, modules: tuple[int, ...], operations: int = 2
+) -> CFMNetConfig:
     conditions = (condition,) * len(image)
     return CFMNetConfig(
-        3, image, conditions, modules, modulation="scale", compact=True, batch_norm=False
+        3, image, conditions, modules, operations, "scale", compact=True, batch_norm=False
     )
 
 
@@ -107,6 +109,7 @@ PRESETS: dict[str, dict[str, Config]] = {
     "cfmnet": {
         "small": _compact((64, 96, 96), 16, (1, 1, 2)),
         "base": _compact((128, 128, 128), 32, (1, 3, 2)),
+        "fast": _compact((32, 64, 128), 8, (1, 2, 3), operations=1),
         "tiny": _compact((32, 32), 8, (1, 1)),
         "paper": CFMNetConfig(),
         "paper-gray": CFMNetConfig(channels=1),
@@ -123,6 +126,7 @@ PRESETS: dict[str, dict[str, Config]] = {
     },
     "confidence": {
         "small": ConfidenceConfig(3, (24, 64, 96), compact=True, batch_norm=False),
+        "fast": ConfidenceConfig(3, (12, 32, 64), compact=True, batch_norm=False),
         "paper": ConfidenceConfig(),
     },
 }

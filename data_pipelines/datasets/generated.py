@@ -11,6 +11,8 @@ from data_pipelines.datasets.pool import to_integers
 from data_pipelines.synthesis import scenes, specimens
 
 _TEXTURE_PHOTOS = 96
+# Drawings are made at twice their size. Unfiltered, they have a screenshot's hard edges.
+_FILTERS = [Image.Resampling[name] for name in ("LANCZOS", "BOX", "BILINEAR", "NEAREST")]
 # Scenes take these in turn. None stands for a microscope's specimen.
 _DRAWINGS = (
     *(scenes.facades, None, scenes.dead_leaves, scenes.facades, scenes.fine_textures),
@@ -29,8 +31,7 @@ def generate(count: int, photos: Sequence[Example], seed: int) -> list[Example]:
         floats = draw(rng, textures) if draw else specimens.specimen(rng)
         image = Image.fromarray((floats.clip(0, 1) * 255 + 0.5).astype(np.uint8))
         if draw:
-            filters = Image.Resampling.LANCZOS, Image.Resampling.BOX, Image.Resampling.BILINEAR
-            image = image.resize((image.width // 2,) * 2, filters[rng.integers(3)])
+            image = image.resize((image.width // 2,) * 2, _FILTERS[rng.integers(len(_FILTERS))])
         return np.asarray(image)
 
     kinds = [Kind.DRAWING if draw else Kind.SPECIMEN for draw in _DRAWINGS]

@@ -25,7 +25,7 @@ def known_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     """Sigma up to 80, in some patches varying across them or saved as 8 bits; part gray, or all."""
     is_gray = draws.chance(1.0 if gray else 0.36)
     clean = patches.cut(draws, pool, size, patches.random_scale(draws))
-    clean = patches.recolour(draws, clean, is_gray)
+    clean = patches.recolour(draws, patches.add_stars(draws, clean, 0.025).clip(0, 1), is_gray)
     step = jnp.where(random_region(draws, size), draws.uniform(0.1, 1), 1.0)
     shape = draws.sometimes(0.1, fields.smooth_map(draws, size), draws.sometimes(0.03, step, 1.0))
     sigma_map = draws.uniform(0.5, 80) / 255 * shape

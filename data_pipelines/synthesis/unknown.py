@@ -38,7 +38,8 @@ def _scene(draws: Draws, pool: Pool, size: int, gray: Array, glowing: Array, zoo
     glow = fields.blur(glow / (glow.max() + 0.04), draws.log_uniform(0.3, 1.6))
     glow = draws.uniform(0, 0.35) ** 2 + draws.log_uniform(0.18, 1.3) * glow
     exposure = draws.sometimes(0.4, draws.log_uniform(0.2, 1.7), 1.0)
-    return jnp.where(glowing, glow, clean * exposure)
+    scene = patches.add_stars(draws, jnp.where(glowing, glow, clean * exposure), 0.08)
+    return jnp.where(gray, luma(scene), scene)
 
 
 def _signal_dependence(draws: Draws, clean: Array) -> Array:
