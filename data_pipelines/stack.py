@@ -33,7 +33,8 @@ class Stack:
         read: Gives a frame by its index in C order. It may be called from several threads.
         colour: Whether the first three samples are red, green and blue.
         alpha: The samples that say how opaque a pixel is.
-        channel_axis: The axis of `shape`, if any, on which frames are different channels.
+        axes: A letter for each axis that runs over frames: T for time, Z for depth, C for channels,
+            and Q if it is not known. Other letters stand for positions and the like.
         mask: Gives, for a frame's index, which of its pixels hold no picture.
     """
 
@@ -42,8 +43,8 @@ class Stack:
     read: Callable[[int], np.ndarray]
     colour: bool = False
     alpha: tuple[int, ...] = ()
-    channel_axis: int | None = None
-    mask: Callable[[int], np.ndarray] | None = None
+    axes: str = ""
+    mask: Callable[[int], np.ndarray | None] | None = None
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "uif":
@@ -51,14 +52,15 @@ class Stack:
         if not math.prod(self.shape):
             raise InputError("the image has no pixels")
         check_size(*self.shape[-3:-1])
+        object.__setattr__(self, "axes", self.axes.rjust(len(self.shape) - 3, "Q"))
 
     def __len__(self) -> int:
         return math.prod(self.shape[:-3])
 
     def channel_of(self, index: int) -> int:
         """A frame's place on the channel axis."""
-        axis = self.channel_axis
-        return 0 if axis is None else int(np.unravel_index(index, self.shape[:-3])[axis])
+        axis = self.axes.find("C")
+        return 0 if axis < 0 else int(np.unravel_index(index, self.shape[:-3])[axis])
 
     def parts(self) -> list[slice]:
         """The samples that make a picture together: RGB, or else each one alone. Never alpha."""

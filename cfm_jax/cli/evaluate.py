@@ -8,7 +8,13 @@ from pathlib import Path
 from cfm_jax.cli import options as shared
 from data_pipelines.errors import InputError
 
-_SIGMAS = {"scores": (15, 25, 50, 75), "confidence": (15, 25, 50), "fusion": (25,), "stress": ()}
+_SIGMAS = {
+    "scores": (15, 25, 50, 75),
+    "confidence": (15, 25, 50),
+    "fusion": (25,),
+    "stress": (),
+    "stacks": (30.6,),
+}
 
 
 def _sigmas(text: str) -> list[float]:
@@ -30,8 +36,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--protocol", choices=["paper", "variant", "clipped"], default="paper", help=text)
     text = "the network alone (default), with fusion, or with fusion and no given sigma"
     add("--mode", choices=["network", "pipeline", "blind"], default="network", help=text)
-    text = "PSNR and SSIM (default), confidence, quality against the weight, or awkward inputs"
+    text = (
+        "PSNR and SSIM (default), confidence, quality against the weight, awkward inputs, or stacks"
+    )
     add("--experiment", choices=list(_SIGMAS), default="scores", help=text)
+    text = "for stacks: files of real movies to score too, nearly clean or noisy"
+    add("--movies", nargs="+", type=Path, default=[], metavar="FILE", help=text)
     add("--limit", type=shared.positive(int), metavar="N", help="use only the first N images")
     add("--seed", type=int, default=0)
     add(
@@ -63,6 +73,7 @@ def run(options: argparse.Namespace) -> int:
     for name in options.dataset:
         examples = open_dataset(name, options.data_dir)[: options.limit]
         settings = options.protocol, options.mode, options.seed, options.out, not options.limit
-        rows += experiment.run(Trials(denoiser, checked, name, examples, *settings), sigmas)
+        trials = Trials(denoiser, checked, name, examples, *settings, options.movies)
+        rows += experiment.run(trials, sigmas)
     print(tables.render(rows, options.format, experiment.LEGEND))
     return 0

@@ -89,6 +89,10 @@ def add_denoising(parser: argparse.ArgumentParser) -> None:
     add("--colour", action=argparse.BooleanOptionalAction, help=text)
     text = "for .npy: the axis of channels, or none for a stack of gray planes"
     add("--channel-axis", type=_axis, default="auto", metavar="AXIS", help=text)
+    text = (
+        "in a stack, how many planes on each side may help a plane: auto (default), or 0 for none"
+    )
+    add("--neighbours", type=_number_or_text, default="auto", metavar="N", help=text)
     add("--despeckle", action="store_true", help="remove hot pixels, which are otherwise kept")
     text = "put back this share of the removed luminance noise, from 0 (default) to 1"
     add("--grain", type=float, default=0.0, help=text)

@@ -58,6 +58,7 @@ class Trials:
     seed: int = 0
     out: Path = Path("results")
     whole: bool = True
+    movies: Sequence[Path] = ()
 
     @property
     def real(self) -> bool:

@@ -169,6 +169,7 @@ class Denoiser:
         grain: float = 0.0,
         despeckle: bool = False,
         best: bool = False,
+        neighbours: int | str = "auto",
         dtype: Any = None,
         colour: bool | None = None,
         channel_axis: ChannelAxis = "auto",

@@ -47,6 +47,8 @@ class Context(NamedTuple):
         curve: None for a plain stretch, which then compiles without it.
         limits: The values at which the noise was clipped; infinite where it was not.
         most_removed: The largest local root mean square that the network may remove.
+        scale: This frame's noise over the noise that `curve` is made for.
+        share: For a frame that was denoised with its neighbours, `stacks.Joint.share`.
     """
 
     hidden: Any
@@ -57,6 +59,8 @@ class Context(NamedTuple):
     curve: Curve | None
     limits: Any
     most_removed: Any
+    scale: Any
+    share: Any
 
 
 class Assessment(NamedTuple):
@@ -170,7 +174,8 @@ def _finish(noisy: Array, predicted: Array, inside: Array, context: Context) -> 
     )
     deep = noisy - removed * jnp.minimum(1, context.most_removed * jax.lax.rsqrt(power + 1e-20))
     if context.curve:  # Where little was removed, the measured noise was detail, with no bias.
-        deep += context.curve.bias(deep) * jnp.minimum(1, 2 * power / context.sigma**2)
+        bias = context.curve.bias(deep) * context.scale**2
+        deep += bias * jnp.minimum(1, 2 * power / context.sigma**2)
     deep = _keep_brightness(noisy, materialize(deep), inside, context)
     return materialize(_mirror(deep, context.extent))
 
@@ -186,6 +191,14 @@ def _reliable(reliable_filter: fusion.Filter, noisy: Array, context: Context) ->
         image = materialize(reliable_filter(noisy, context.sigma))
         image += curve.bias(image)
     return materialize(image)
+
+
+def _evidence(noisy: Array, deep: Array, context: Context) -> tuple[Array, ...]:
+    """What to rate. With its neighbours, a frame is as good as one with less noise."""
+    if (share := context.share) is None:
+        return noisy, deep, context.sigma, context.sigma_map
+    quieter = materialize(deep + share * (noisy - deep))
+    return quieter, deep, context.sigma * share.mean(), context.sigma_map * share
 
 
 def _costs(
@@ -217,7 +230,7 @@ def assess(
     if settings.filter:
         ours = _finish(noisy, predicted, inside, context)
         reliable = _reliable(settings.filter, noisy, context)
-        seen = network_inputs(settings.confidence, noisy, ours, context.sigma, context.sigma_map)
+        seen = network_inputs(settings.confidence, *_evidence(noisy, ours, context))
         with within(-(-context.extent // BLOCK) * BLOCK, noisy.shape[1:]):
             module = models.build(settings.confidence, settings.compute)
             rating: Any = module.apply(variables, *(x[None] for x in seen))

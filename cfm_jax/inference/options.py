@@ -10,6 +10,7 @@ from data_pipelines.errors import InputError
 FUSIONS = ("dct", "dwt", "dwt-correlation")
 FILTERS = ("gaussian", "bilateral", "nlm", "median")
 ENLARGERS = ("bicubic", "bilinear")
+MOST_NEIGHBOURS = 32
 _WIDEST_BLUR = 8
 
 
@@ -45,6 +46,7 @@ class Options:
         grain: The share of the removed luminance noise to put back, from 0 to 1.
         despeckle: Whether to remove hot pixels, which are otherwise kept.
         best: Whether to average eight flipped and shifted passes of the network.
+        neighbours: How many planes on each side may help to denoise a plane of a stack; or "auto".
         dtype: "float32" for the unrounded result, in place of the input's type.
         deep_scale: Another tool's value over the input's for the same light, in place of the
             inferred ratio.
@@ -60,6 +62,7 @@ class Options:
     grain: float = 0.0
     despeckle: bool = False
     best: bool = False
+    neighbours: Any = "auto"
     dtype: Any = None
     deep_scale: float | None = None
 
@@ -76,6 +79,11 @@ class Options:
                 raise InputError(f"{name} must be above 0, not {value}")
         if not is_number(self.grain, 0, 1):
             raise InputError(f"grain must be from 0 to 1, not {self.grain}")
+        count = self.neighbours
+        if not (is_auto(count) or (is_number(count, 0, MOST_NEIGHBOURS) and count % 1 == 0)):
+            raise InputError(
+                f"neighbours must be auto, or 0 to {MOST_NEIGHBOURS} planes, not {count}"
+            )
         if self.dtype is not None:
             _check_choice("dtype", getattr(self.dtype, "__name__", str(self.dtype)), ("float32",))
         if self.filter == "median" and strength not in (None, 3, 5, 7):

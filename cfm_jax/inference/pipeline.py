@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cfm_jax import noise
 from cfm_jax.inference import mosaic, tiling
-from cfm_jax.inference.options import Options, is_auto
+from cfm_jax.inference.measuring import Part, measure_channel, measure_frame, read_frame
+from cfm_jax.inference.neighbours import Neighbours, candidate_axes
+from cfm_jax.inference.options import Options
 from cfm_jax.inference.plane import Plane
 from cfm_jax.inference.restore import Input, Predictors, restore_plane
+from cfm_jax.stacks import Joint
 from data_pipelines.errors import InputError
 from data_pipelines.stack import Stack
 
-_FRAMES_SAMPLED, _BLOCKS_SAMPLED = 12, 6000
+_NEARLY_CLEAN = 0.4  # A frame's noise over its stack's.
 
 # Is called with how many more pixels are done. It may raise, to stop the work.
 Progress = Callable[[int], object]
@@ -49,32 +51,14 @@ class Frame(NamedTuple):
         return np.stack(bounds, -1)  # type: ignore[arg-type]
 
 
-class _Part(NamedTuple):
-    """Samples that are denoised together, and what was measured of them."""
-
-    samples: slice
-    transform: noise.Transform
-    is_mosaic: bool
-
-
 @dataclasses.dataclass
 class _Channel:
     """What the frames of one channel share. The `middle` one chooses the automatic weight."""
 
-    parts: list[_Part]
+    parts: list[Part]
+    neighbours: list[Neighbours | None]
     middle: int
     restored: Frame | None = None
-
-
-def _given_sigma(sigma: Any, size: tuple[int, ...]) -> np.ndarray | None:
-    if is_auto(sigma):
-        return None
-    array = np.asarray(sigma, np.float64)
-    if array.ndim and array.shape not in (size, (*size, 1)):
-        raise InputError(f"the sigma map has shape {array.shape}, but the image has {size}")
-    if not (np.isfinite(array) & (array >= 0)).all():
-        raise InputError("the sigma map has negative, NaN or infinite values")
-    return array.reshape(size) if array.ndim else array
 
 
 class Pipeline:
@@ -103,66 +87,67 @@ class Pipeline:
         """How many pixels `frames` reports as progress."""
         return len(self.stack) * self.stack.shape[-3] * self.stack.shape[-2]
 
-    def _read(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """A frame, and which of its pixels are masked or wholly transparent, if some are."""
-        frame, stack = self.stack.read(index), self.stack
-        if stack.mask:
-            return frame, stack.mask(index)
-        hidden = frame[..., stack.alpha[0]] == 0 if stack.alpha else np.array(False)
-        # An alpha that is zero everywhere is unused.
-        return frame, hidden if hidden.any() and not hidden.all() else None
+    def _input(self, part: Part, index: int) -> Input:
+        return self._input_from(read_frame(self.stack, index), part, index)
 
-    def _measure(self, members: list[int]) -> list[_Part]:
-        stack, options, count = self.stack, self.options, min(len(members), _FRAMES_SAMPLED)
-        sampled = [members[(2 * i + 1) * len(members) // (2 * count)] for i in range(count)]
-        sample = functools.partial(noise.sample_blocks, count=_BLOCKS_SAMPLED // count)
-        blocks = np.concatenate([sample(x, hidden=mask) for x, mask in map(self._read, sampled)])
-        # RGB with an empty channel is fluorescence, and the empty one must stay empty.
-        empty = (blocks[:, :3] == blocks[:1, :3, :1]).all((0, 2))
-        sigma, parts = _given_sigma(options.sigma, stack.shape[-3:-1]), []
-        for samples in stack.with_colour(
-            False if empty.any() and not empty.all() else None
-        ).parts():
-            found, levels = noise.measure(blocks[:, samples])
-            if is_mosaic := found.mosaic and self._own_result and (sigma is None or not sigma.ndim):
-                images = (x for i in sampled for x in mosaic.phases(stack.read(i)[..., samples]))
-                found, levels = noise.measure(np.concatenate([sample(x) for x in images]))
-                found = dataclasses.replace(found, mosaic=True)
-            elif sigma is None and self._own_result and (found.row_noise or found.column_noise):
-                frames = (stack.read(i)[..., samples] for i in sampled)
-                level = (x - noise.line_offsets(x, found) for x in frames)
-                rest, levels = noise.measure(np.concatenate([sample(x) for x in level]))
-                bands = {"row_noise": found.row_noise, "column_noise": found.column_noise}
-                found = dataclasses.replace(rest, **bands)  # type: ignore[arg-type]
-            transform = noise.choose_transform(found, levels, sigma, options.data_range)
-            parts.append(_Part(samples, transform, is_mosaic))
-        return parts
+    def _input_from(self, read: tuple[np.ndarray, Any], part: Part, index: int) -> Input:
+        (frame, hidden), (samples, transform, _, _) = read, part
+        pixels, own = frame[..., samples], self._own_result
+        hidden = transform.with_flat_areas(pixels, hidden) if own else hidden
+        banded = own and bool(transform.noise.row_noise or transform.noise.column_noise)
+        return Input(pixels, hidden, transform, index, samples, banded)
+
+    def _start_channel(self, number: int) -> _Channel:
+        stack, options = self.stack, self.options
+        members = [i for i in range(len(stack)) if stack.channel_of(i) == number]
+        joint = self._own_result and bool(candidate_axes(stack, options))
+        parts = measure_channel(stack, members, options, own_result=self._own_result, joint=joint)
+        middle = members[len(members) // 2]
+
+        def neighbours(part: Part) -> Neighbours | None:
+            if not (joint and part.transform.noise.sigma) or part.is_mosaic:
+                return None
+            predictors = self._predictors_for(part.transform.white)
+            read = functools.partial(self._input, part)
+            return Neighbours(stack, options, part, read, predictors, middle)
+
+        return _Channel(parts, list(map(neighbours, parts)), middle)
+
+    def _nearly_clean(self, source: Input, read: tuple[np.ndarray, Any], part: Part) -> Input:
+        """A frame with far less noise than its stack is denoised as an image of its own."""
+        own = measure_frame(self.stack, source.frame, part.samples, self.options)
+        if own.transform.white or not part.transform.white:
+            return self._input_from(read, own, source.frame)
+        # The instrument's noise is white, so what was measured is texture that hides the noise.
+        planes = source.planes(np.s_[:, :], gray=source.is_gray)
+        return dataclasses.replace(source, joint=Joint(planes, np.ones_like(planes[:1])))
 
     def _restore(self, index: int, channel: _Channel, progress: Progress) -> Frame:
-        (frame, hidden), planes = self._read(index), []
-        for i, (samples, transform, is_mosaic) in enumerate(channel.parts):
+        read, planes = read_frame(self.stack, index), []
+        for i, (part, neighbours) in enumerate(zip(channel.parts, channel.neighbours, strict=True)):
+            source = self._input_from(read, part, index)
+            if neighbours:
+                source = neighbours.denoised(source, lambda: progress(0))
+            if apart := source.transform.scale < _NEARLY_CLEAN:
+                source = self._nearly_clean(source, read, part)
             restore = functools.partial(
                 restore_plane,
-                predictors=self._predictors_for(transform.white),
+                predictors=self._predictors_for(source.transform.white),
                 options=self.options,
                 progress=lambda pixels: progress(pixels // len(channel.parts)),
             )
-            pixels = frame[..., samples]
-            masked = transform.with_flat_areas(pixels, hidden) if self._own_result else hidden
-            source = Input(pixels, masked, transform, index, samples)
-            plane = mosaic.restore_mosaic(source, restore) if is_mosaic else restore(source)
-            if channel.restored:
+            plane = mosaic.restore_mosaic(source, restore) if part.is_mosaic else restore(source)
+            if channel.restored and not apart:
                 plane.best_weight = channel.restored.planes[i].best_weight
             planes.append(plane)
-        return Frame(frame, [part.samples for part in channel.parts], planes)
+        return Frame(read[0], [part.samples for part in channel.parts], planes)
 
     def frame(self, index: int, progress: Progress) -> Frame:
         """Restores one frame. Safe to call from several threads."""
         number = self.stack.channel_of(index)
         with self._starting:
             if number not in self._channels:
-                members = [i for i in range(len(self.stack)) if self.stack.channel_of(i) == number]
-                channel = _Channel(self._measure(members), members[len(members) // 2])
+                channel = self._start_channel(number)
                 channel.restored = self._restore(channel.middle, channel, progress)
                 self._channels[number] = channel
         channel = self._channels[number]

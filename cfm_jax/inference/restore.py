@@ -1,6 +1,7 @@
 """Runs the compiled steps over one gray or RGB plane of any size, through tiles."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from cfm_jax.inference.plane import Plane
 from cfm_jax.inference.predictor import Place, Predictor
 from cfm_jax.models.confidence import BLOCK
 from cfm_jax.noise import Transform, line_offsets
+from cfm_jax.stacks import Joint
 
 # The automatic weight leaves 1 only for at least this share of the predicted squared error.
 _LEAST_GAIN = 0.04
@@ -49,6 +51,7 @@ class Input:
     """A plane to restore: `pixels` is [height, width, 1 or 3], the `part` of a stack's `frame`.
 
     Pixels that are `hidden` are filled in from their surroundings, and come back unchanged.
+    `joint` is its result, if it was denoised with its neighbours.
     """
 
     pixels: np.ndarray
@@ -56,15 +59,28 @@ class Input:
     transform: Transform
     frame: int
     part: slice
+    level_bands: bool = False
+    joint: Joint | None = None
 
+    @functools.cached_property
+    def is_gray(self) -> bool:
+        """A look at a few pixels rules out nearly every colour image."""
+        return all(
+            np.array_equal(x[..., 0], x[..., i], equal_nan=x.dtype.kind == "f")
+            for x in (self.pixels[::16, ::16], self.pixels)
+            for i in range(1, x.shape[-1])
+        )
 
-def _is_gray(pixels: np.ndarray) -> bool:
-    """A look at a few pixels rules out nearly every colour image."""
-    return all(
-        np.array_equal(x[..., 0], x[..., i], equal_nan=x.dtype.kind == "f")
-        for x in (pixels[::16, ::16], pixels)
-        for i in range(1, pixels.shape[-1])
-    )
+    @functools.cached_property
+    def _offsets(self) -> np.ndarray:
+        return line_offsets(self.pixels, self.transform.noise)
+
+    def planes(self, window: tuple[slice, ...], *, gray: bool) -> np.ndarray:
+        """A part of the plane as the networks see it: without banding, and on the 0..1 scale."""
+        pixels = self.pixels[window][..., : 1 if gray else None]
+        if self.level_bands:
+            pixels = np.where(self.transform.holes(pixels), pixels, pixels - self._offsets[window])
+        return self.transform.planes(pixels, None if self.hidden is None else self.hidden[window])
 
 
 def best_weight(costs: np.ndarray) -> float:
@@ -76,10 +92,6 @@ def best_weight(costs: np.ndarray) -> float:
 def _context(source: Input, tile: tiling.Tile, uses_sigma: bool) -> graph.Context:
     transform, noise = source.transform, source.transform.noise
     sigma = max(transform.mean_sigma, 1e-9)
-    limits = [
-        unclipped if limit is None else float(transform.apply(limit))
-        for limit, unclipped in ((noise.clipped_below, -np.inf), (noise.clipped_above, np.inf))
-    ]
     measured = noise.kind != "given" or not noise.sigma
     return graph.Context(
         hidden=tile.cut_map(np.array(False) if source.hidden is None else source.hidden) > 0,
@@ -88,8 +100,10 @@ def _context(source: Input, tile: tiling.Tile, uses_sigma: bool) -> graph.Contex
         sigma=np.float32(sigma),
         sigma_map=tile.cut_map(transform.sigma) * uses_sigma,
         curve=None if transform.is_linear else jax.tree.map(np.float32, transform.curve),
-        limits=np.array(limits, np.float32),
+        limits=transform.limits,
         most_removed=np.float32(_MOST_REMOVED * transform.largest_sigma if measured else 1e6),
+        scale=np.float32(transform.scale),
+        share=tile.cut(source.joint.share) if source.joint else None,
     )
 
 
@@ -110,27 +124,23 @@ def restore_plane(
     if not (other or transform.noise.sigma):
         progress(size[0] * size[1])
         return _unchanged(source, options, network.name)
-    pixels = source.pixels[..., :1] if not other and _is_gray(source.pixels) else source.pixels
+    gray = len(source.joint.deep) == 1 if source.joint else not other and source.is_gray
     confidence, calibration = network.model.confidence, network.calibration_for(transform.noise)
     reliable_filter = None if name in ENLARGERS else fusion.Filter(name, options.strength)
     settings = graph.Settings(
         confidence.config, network.compute, reliable_filter, options.fusion, options.guided
     )
-    banded = not other and (transform.noise.row_noise or transform.noise.column_noise)
-    costs, offsets = {}, line_offsets(pixels, transform.noise) if banded else None
+    costs = {}
 
     def work(tile: tiling.Tile, device: Any) -> list[Any]:
-        hidden = None if source.hidden is None else source.hidden[tile.window()]
-        window = pixels[tile.window()]
-        if offsets is not None:
-            window = np.where(transform.holes(window), window, window - offsets[tile.window()])
-        planes = jax.device_put(tile.pad(transform.planes(window, hidden)), device)
+        planes = jax.device_put(tile.pad(source.planes(tile.window(), gray=gray)), device)
         noisy, outliers = graph.split_outliers(
             planes, np.float32(transform.largest_sigma), not options.despeckle
         )
         place = Place(tile, device, transform, source.frame, source.part)
         sigma_map = tile.cut_map(transform.sigma)
-        predicted = estimate(noisy, sigma_map, place), other and other(planes, sigma_map, place)
+        ours = tile.cut(source.joint.deep) if source.joint else estimate(noisy, sigma_map, place)
+        predicted = ours, other and other(planes, sigma_map, place)
         context = _context(source, tile, network.uses_sigma and calibration is not None)
         *outputs, tile_costs = graph.assess(
             settings, confidence.on(device), noisy, outliers, *predicted, context

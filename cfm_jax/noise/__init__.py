@@ -4,6 +4,7 @@ from cfm_jax.noise.banding import line_offsets
 from cfm_jax.noise.blocks import sample_blocks
 from cfm_jax.noise.measure import measure
 from cfm_jax.noise.model import Levels, Noise
+from cfm_jax.noise.relative import fine_noise
 from cfm_jax.noise.transform import Curve, Transform, choose_transform
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Noise",
     "Transform",
     "choose_transform",
+    "fine_noise",
     "line_offsets",
     "measure",
     "sample_blocks",

@@ -75,6 +75,7 @@ class Transform:
     Attributes:
         sigma: The noise's standard deviation afterwards, as a number or a map.
         white: Whether the noise is then white and Gaussian, so that a network can be given `sigma`.
+        scale: One frame's noise over the channel's, which `sigma` includes.
     """
 
     noise: Noise
@@ -84,6 +85,17 @@ class Transform:
     curve: Curve
     sigma: np.ndarray
     white: bool
+    scale: float = 1.0
+
+    def for_frame(self, scale: float) -> "Transform":
+        """For a frame whose noise is `scale` times the channel's."""
+        return dataclasses.replace(self, sigma=np.asarray(self.sigma * scale), scale=scale)
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The two values at which the noise was clipped; infinite where it was not."""
+        ends = (self.noise.clipped_below, -np.inf), (self.noise.clipped_above, np.inf)
+        return np.array([far if end is None else self.apply(end) for end, far in ends], np.float32)
 
     @property
     def is_linear(self) -> bool:
@@ -99,11 +111,12 @@ class Transform:
     def largest_sigma(self) -> float:
         """The most that sigma may be anywhere. JPEG can hide a few steps of noise from measure."""
         if not self.is_linear:
-            return 1 / self.curve.length
+            return self.scale / self.curve.length
         if self.noise.kind != "structured":
             return float(self.sigma.max())
         brightest = self.noise.variance(self.levels.high) ** 0.5
-        return float(max(self.noise.sigma, brightest, _HIDDEN_STEPS * self.levels.step) / self.unit)
+        most = max(self.noise.sigma, brightest, _HIDDEN_STEPS * self.levels.step)
+        return float(self.scale * most / self.unit)
 
     def apply(self, values: Any) -> np.ndarray:
         """From the image's units to float32 on the 0..1 scale."""

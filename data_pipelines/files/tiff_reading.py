@@ -85,8 +85,8 @@ def _stack(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> Stack:
     alpha = tuple(i for i, kind in extras if kind != EXTRASAMPLE.UNSPECIFIED)
     if palette is not None:
         samples, dtype, colour, alpha = palette.shape[1], palette.dtype, palette.shape[1] == 3, ()
-    channel_axis = axes.index("C") if "C" in axes else None
-    return Stack((*leading, height, width, samples), dtype, read, colour, alpha, channel_axis)
+    axes = axes.replace("I", "Q")  # A run of pages, with nothing said of them.
+    return Stack((*leading, height, width, samples), dtype, read, colour, alpha, axes)
 
 
 def _metadata(path: Path, tiff: tifffile.TiffFile) -> Metadata:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from data_pipelines.datasets.pool import Pool
-from data_pipelines.synthesis import fields, patches
+from data_pipelines.synthesis import fields, frames, patches
 from data_pipelines.synthesis.colour import luma
 from data_pipelines.synthesis.draws import Draws
 from data_pipelines.synthesis.sample import Sample, add_flat_border, random_region, to_8_bits
@@ -23,9 +23,12 @@ def paper_noise(
 
 def known_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     """Sigma up to 80, in some patches varying across them or saved as 8 bits; part gray, or all."""
-    is_gray = draws.chance(1.0 if gray else 0.36)
-    clean = patches.cut(draws, pool, size, patches.random_scale(draws))
+    is_stack = draws.chance(0.0 if gray else frames.SHARE)
+    is_gray = draws.chance(1.0 if gray else 0.36) & ~is_stack
+    shares = jnp.where(is_stack, jnp.array(patches.MICROSCOPY), jnp.array(patches.EVERYDAY))
+    clean = patches.cut(draws, pool, size, patches.random_scale(draws), shares)
     clean = patches.recolour(draws, patches.add_stars(draws, clean, 0.025).clip(0, 1), is_gray)
+    clean = jnp.where(is_stack, frames.as_frames(draws, clean), clean)
     step = jnp.where(random_region(draws, size), draws.uniform(0.1, 1), 1.0)
     shape = draws.sometimes(0.1, fields.smooth_map(draws, size), draws.sometimes(0.03, step, 1.0))
     sigma_map = draws.uniform(0.5, 80) / 255 * shape

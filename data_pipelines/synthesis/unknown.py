@@ -10,7 +10,7 @@ from jax import Array
 
 from data_pipelines.datasets import Kind
 from data_pipelines.datasets.pool import Pool
-from data_pipelines.synthesis import fields, jpeg, patches
+from data_pipelines.synthesis import fields, frames, jpeg, patches
 from data_pipelines.synthesis.camera import sensor_noise
 from data_pipelines.synthesis.colour import luma
 from data_pipelines.synthesis.detector import detector_noise
@@ -76,12 +76,16 @@ def simulated_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     is_gray = draws.chance(1.0 if gray else jnp.array(_GRAY)[kind])
     zoom = draws.sometimes(0.15 * (kind <= _CORRELATED), draws.log_uniform(1.25, 3), 1.0)
     scene = _scene(draws, pool, size, is_gray, draws.chance(jnp.array(_FLUORESCENT)[kind]), zoom)
+    is_stack = draws.chance(0.0 if gray else frames.SHARE / _SHARES[_DETECTOR]) & (
+        kind == _DETECTOR
+    )
+    scene, is_gray = jnp.where(is_stack, frames.as_frames(draws, scene), scene), is_gray & ~is_stack
     clean = scene.clip(0, 1)
     noisy = clean + _noise(draws, clean, kind, is_gray, zoom)
     quality = draws.sometimes(0.2, draws.uniform(10, 60), 100 - draws.log_uniform(1.5, 40))
     saturated = noisy + scene - clean  # Far past white, a sensor shows no noise.
     compressed = jpeg.compress_anywhere(draws, saturated, quality)
-    is_compressed = draws.chance(jnp.array(_COMPRESSED)[kind])
+    is_compressed = draws.chance(jnp.array(_COMPRESSED)[kind]) & ~is_stack
     saved = to_8_bits(jnp.where(is_compressed, compressed, saturated))
     noisy = jnp.where(is_compressed | draws.chance(0.65), saved, noisy)
     # Stretching a saved image moves its clipping away from 0 and 1, and widens its steps.
