@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cfm_jax.inference.network import Source
     from cfm_jax.inference.result import Result
     from cfm_jax.noise import Noise
+    from cfm_jax.tuning import tune
 
 __all__ = [
     "SAMPLE",
@@ -28,13 +29,19 @@ __all__ = [
     "denoise",
     "load",
     "runtime",
+    "tune",
     "wrap",
 ]
 
 # NASA's public-domain portrait of Eileen Collins, with Gaussian noise of sigma 25.
 SAMPLE = Path(__file__).parent / "sample.png"
 
-_LAZY = {"Denoiser": "inference.denoiser", "Result": "inference.result", "Noise": "noise"}
+_LAZY = {
+    "Denoiser": "inference.denoiser",
+    "Result": "inference.result",
+    "Noise": "noise",
+    "tune": "tuning",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,8 @@ import functools
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -16,7 +17,7 @@ import orbax.checkpoint as ocp
 from flax import traverse_util
 
 from cfm_jax import models, plain_weights
-from data_pipelines.atomic import atomic
+from data_pipelines.atomic import DRAFT_PREFIX, atomic
 from data_pipelines.errors import InputError, one_line
 
 FORMAT_VERSION = 2
@@ -28,6 +29,7 @@ DEFAULT = "small"
 # Endings of a shipped name: for unknown noise only, and for the confidence network. A blind name
 # with no folder of its own means the weights of the plain name.
 BLIND, CONFIDENCE = "-blind", "-confidence"
+_BLIND_FOLDER, _CONFIDENCE_FOLDER = "blind", "confidence"  # The same, inside a model's folder.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -128,6 +130,31 @@ def save(
         (draft / DESCRIPTION).write_text(text)
 
 
+def save_model(folder: Path, networks: Sequence[tuple[Checkpoint, Checkpoint]]) -> None:
+    """Writes a denoiser with its confidence network, and perhaps a second pair for unknown noise.
+
+    `folder` may hold other things. It is no model until its description arrives, which is last.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=folder) as scratch:
+        draft = Path(scratch, "model")
+        for place, (denoiser, confidence) in zip(
+            (draft, draft / _BLIND_FOLDER), networks, strict=False
+        ):
+            save(place, denoiser)
+            save(place / _CONFIDENCE_FOLDER, confidence)
+        for part in sorted(draft.iterdir(), key=lambda part: part.name == DESCRIPTION):
+            part.rename(folder / part.name)
+
+
+def blind_for(source: "str | os.PathLike[str] | Checkpoint", is_default: bool) -> Any:
+    """What denoises unknown noise for `source`: a network beside it, or else `source` itself."""
+    if isinstance(source, Checkpoint) or _is_shipped(source):
+        return f"{source}{BLIND}" if is_default else source
+    own = Path(source).expanduser() / _BLIND_FOLDER
+    return own if (own / DESCRIPTION).is_file() else source
+
+
 def shipped_names() -> list[str]:
     """The denoisers inside the package."""
     names = (path.parent.name for path in SHIPPED.glob(f"*/{DESCRIPTION}"))
@@ -139,16 +166,16 @@ def _is_shipped(source: object) -> bool:
     return isinstance(source, str) and source.removesuffix(CONFIDENCE) in shipped_names()
 
 
-def confidence_for(source: "str | os.PathLike[str] | Checkpoint") -> str | Path:
+def confidence_for(source: "str | os.PathLike[str] | Checkpoint", *, blind: bool = False) -> str | Path:
     """The confidence network that goes with a denoiser: its own if it has one, else the default."""
     if _is_shipped(source):
         return f"{source}{CONFIDENCE}"
     if (
         not isinstance(source, Checkpoint)
-        and (own := Path(source).expanduser() / "confidence").is_dir()
+        and (own := Path(source).expanduser() / _CONFIDENCE_FOLDER).is_dir()
     ):
         return own
-    return DEFAULT + CONFIDENCE
+    return DEFAULT + BLIND * blind + CONFIDENCE
 
 
 def steps_of(run: Path) -> list[Path]:

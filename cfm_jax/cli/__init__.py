@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from cfm_jax import runtime
-from cfm_jax.cli import calibrate, denoise, evaluate, export, fuse, train, view
+from cfm_jax.cli import calibrate, denoise, evaluate, export, fuse, train, tune, view
 from cfm_jax.cli.options import Parser, complain
 from data_pipelines.errors import InputError
 
@@ -14,7 +14,7 @@ def make_parser() -> Parser:
     """The options of every command."""
     parser = Parser(prog="cfm", description="Denoise images, and see how far to trust the result.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for command in (denoise, fuse, view, calibrate, train, evaluate, export):
+    for command in (denoise, fuse, view, tune, calibrate, train, evaluate, export):
         summary = str(command.__doc__).splitlines()[0]
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=summary, description=summary)

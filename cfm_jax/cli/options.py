@@ -68,6 +68,12 @@ def _axis(text: str) -> int | str | None:
     return None if text.lower() == "none" else text if text == "auto" else int(text)
 
 
+def add_channel_axis(parser: argparse.ArgumentParser) -> None:
+    """Adds `--channel-axis`."""
+    text = "for arrays without named axes: that of channels, or none for a stack of gray planes"
+    parser.add_argument("--channel-axis", type=_axis, default="auto", metavar="AXIS", help=text)
+
+
 def add_fusion(parser: argparse.ArgumentParser) -> None:
     """Adds the fields of `Options` that concern fusion."""
     add = parser.add_argument_group("fusion").add_argument
@@ -87,11 +93,8 @@ def add_denoising(parser: argparse.ArgumentParser) -> None:
     add("--data-range", type=float, metavar="FULL", help="the full scale (default: inferred)")
     text = "treat three channels as RGB, or each alone (default: as the file says)"
     add("--colour", action=argparse.BooleanOptionalAction, help=text)
-    text = "for .npy: the axis of channels, or none for a stack of gray planes"
-    add("--channel-axis", type=_axis, default="auto", metavar="AXIS", help=text)
-    text = (
-        "in a stack, how many planes on each side may help a plane: auto (default), or 0 for none"
-    )
+    add_channel_axis(parser)
+    text = "how many planes on each side may help a plane of a stack: auto (default), or 0"
     add("--neighbours", type=_number_or_text, default="auto", metavar="N", help=text)
     add("--despeckle", action="store_true", help="remove hot pixels, which are otherwise kept")
     text = "put back this share of the removed luminance noise, from 0 (default) to 1"

@@ -5,7 +5,8 @@ import dataclasses
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import jax
@@ -14,6 +15,7 @@ from PIL import Image
 from tqdm.auto import tqdm
 
 from cfm_jax import checkpoints, models
+from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.inference.averaged import Averaged
 from cfm_jax.inference.finished import Finished
 from cfm_jax.inference.network import Model, Network, Source
@@ -35,7 +37,8 @@ class _Work(NamedTuple):
     assemble: Assemble
 
 
-def _as_stack(image: Any, channel_axis: ChannelAxis, colour: bool | None) -> tuple[Stack, Assemble]:
+def as_stack(image: Any, channel_axis: ChannelAxis, colour: bool | None) -> tuple[Stack, Assemble]:
+    """Any array or PIL image as frames, and what turns frames back into one like it."""
     if isinstance(image, Image.Image):
         stack, assemble = from_pillow(image)
         return stack.with_colour(colour), assemble
@@ -126,11 +129,23 @@ class Denoiser:
 
     def network(self, known: bool = True) -> Network:
         """The network for noise whose sigma is known, or for any other noise."""
-        default = checkpoints.DEFAULT + ("" if known else checkpoints.BLIND)
+        default = is_auto(self._source)
+        source = checkpoints.DEFAULT if default else self._source
         with self._loading:
-            model = self._load(default if is_auto(self._source) else self._source)
+            model = self._load(source if known else checkpoints.blind_for(source, default))
         blind = model.checkpoint.blind or (not known and model.checkpoint.blind_sigma is not None)
         return Network(model, blind=blind)
+
+    def save(
+        self, folder: Path, replaced: Mapping[str, tuple[Checkpoint, Checkpoint]] | None = None
+    ) -> None:
+        """Writes a model folder, with some networks `replaced`, each with its confidence."""
+        networks = {x.name: x for x in (self.network(True), self.network(False))}
+        pairs = [
+            (replaced or {}).get(name, (network.checkpoint, network.model.confidence.checkpoint))
+            for name, network in networks.items()
+        ]
+        checkpoints.save_model(folder, pairs)
 
     def with_predictors(self, decorate: Callable[[Predictor], Predictor]) -> "Denoiser":
         """A copy that calls `decorate(network)` in place of its network, such as a cache."""
@@ -181,9 +196,9 @@ class Denoiser:
         options = Options(
             **{field.name: given[field.name] for field in dataclasses.fields(Options)}
         )
-        stack, assemble = _as_stack(image, channel_axis, colour)
+        stack, assemble = as_stack(image, channel_axis, colour)
         other, assemble_other = (
-            (None, assemble) if deep is None else _as_stack(deep, channel_axis, colour)
+            (None, assemble) if deep is None else as_stack(deep, channel_axis, colour)
         )
         pipeline = self.pipeline(stack, options, other)
         assemble = assemble if pipeline.stack is stack else assemble_other

@@ -128,11 +128,9 @@ class Neighbours:
             planes = source.planes(box, gray=gray)
             tile, sigma = _whole_tile(planes.shape[1:]), np.float32(transform.largest_sigma * scale)
             frames.append(tile.trim(graph.split_outliers(tile.pad(planes), sigma, True)[0]))
-        sigmas = np.broadcast_to(transform.sigma, self._stack.shape[-3:-1])[box].astype(np.float32)
-        correlation = None if transform.white else transform.noise.correlation
+        level = stacks.NoiseLevel.of(transform, self._stack.shape[-3:-1], scales)
         blind = not self._predictors.network.uses_sigma
-        level = stacks.NoiseLevel(sigmas, scales, correlation, transform.limits, blind)
-        return np.stack(frames), level
+        return np.stack(frames), level._replace(sigma=level.sigma[box].copy(), blind=blind)
 
     def _gain(self, axis: int, middle: int) -> float:
         spans = self._windows_along(axis).spans

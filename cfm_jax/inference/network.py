@@ -40,7 +40,7 @@ class Model:
         self.name = "checkpoint" if isinstance(source, Checkpoint) else os.fspath(source)
         self.weights, self.compute = Weights(source), compute
         self.checkpoint = self.weights.checkpoint.as_denoiser(self.name)
-        self._confidence = confidence or checkpoints.confidence_for(source)
+        self._confidence = confidence or checkpoints.confidence_for(source, blind=self.checkpoint.blind)
 
     @functools.cached_property
     def confidence(self) -> Weights:
@@ -128,3 +128,7 @@ class Network:
 
         tiles = tiling.plan(noisy.shape[:2], self.halo, self.most_pixels, self.multiple)
         return np.moveaxis(tiling.run(work, tiles)[0], 0, -1)
+
+    def predict_planes(self, planes: np.ndarray, sigma: float) -> np.ndarray:
+        """`predict` on [channels, height, width]."""
+        return np.moveaxis(self.predict(np.moveaxis(planes, 0, -1), sigma), -1, 0)

@@ -1,5 +1,6 @@
 """Denoises a window of frames: aligns them, splits them at cuts, and picks each run's method."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from cfm_jax.stacks.level import Denoise, NoiseLevel, per_frame
 # all frames, so they must promise more than they deliver.
 _FOR_COMPONENTS, _FOR_TRIPLES = 2.0, 1.2
 _REFINEMENTS = 3
+_MOST_CHANGE = 1.4  # Between repeats, over what noise alone gives.
 _MOST_FIXED = 0.08  # The network takes the noise in three channels to be independent.
 
 
@@ -56,6 +58,17 @@ def predicted_gain(planes: np.ndarray, level: NoiseLevel) -> float:
         gain = components.gain_of(bands, components.principal_components(bands))
         error += (run.stop - run.start) / gain
     return len(planes) / error
+
+
+def find_repeats(planes: np.ndarray, level: NoiseLevel) -> Iterator[tuple[np.ndarray, float]]:
+    """Runs of aligned frames that differ by little but independent noise, each with its sigma."""
+    for run, canvas in _runs(planes, level):
+        shared, its = canvas.shared(planes[run]), level.among(run)
+        if len(shared) > 1 and mixtures.fixed_share(shared, its) < 0.5:
+            finest = _bands(shared, its).covariances[:3]
+            steps = np.diff(np.eye(len(shared)), axis=0)
+            if np.einsum("kt,bts,ks->bk", steps, finest, steps).mean(1).max() < 2 * _MOST_CHANGE:
+                yield shared, float(its.sigmas.mean())
 
 
 def _restore_events(

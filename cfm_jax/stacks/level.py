@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cfm_jax.noise import Transform
+
 # The network. It denoises pictures of [channels, height, width], each with a sigma for each pixel.
 Denoise = Callable[[list[tuple[np.ndarray, np.ndarray]]], Iterable[np.ndarray]]
 
@@ -24,7 +26,14 @@ class NoiseLevel(NamedTuple):
     scales: np.ndarray
     correlation: float | None
     limits: np.ndarray
-    blind: bool
+    blind: bool = False
+
+    @classmethod
+    def of(cls, transform: Transform, size: tuple[int, ...], scales: np.ndarray) -> "NoiseLevel":
+        """For frames of `size` that have been through `transform`."""
+        sigma = np.broadcast_to(transform.sigma.astype(np.float32), size)
+        correlation = None if transform.white else transform.noise.correlation
+        return cls(sigma, scales, correlation, transform.limits)
 
     def among(self, frames: slice) -> "NoiseLevel":
         """For some of the frames."""

@@ -67,7 +67,7 @@ def _refuse_noisy(spec: str, examples: Sequence[Example]) -> None:
     if excesses and np.median(excesses) > 1:
         raise InputError(
             f"{spec}: these images are noisy (sigma {np.median(sigmas):.0f} in 255), and training "
-            "needs clean ones, or pairs in the folders noisy/ and clean/"
+            "needs clean ones, or pairs in the folders noisy/ and clean/; use `cfm tune` on these"
         )
 
 

@@ -71,7 +71,12 @@ class _Trainer:
     state: State
 
     def __init__(
-        self, settings: Settings, folder: Path, data_dir: Path | None, piece: Path | None
+        self,
+        settings: Settings,
+        folder: Path,
+        data_dir: Path | None,
+        piece: Path | None,
+        lesson: tuple[Task, data.Data] | None,
     ) -> None:
         self.folder, self.piece, self.step, self.seconds = folder, piece, 0, 0.0
         stored, in_folder = run.newest(folder, piece)
@@ -86,9 +91,11 @@ class _Trainer:
         if stored:  # A piece may go on with other images, as when they are too many to carry.
             wanted = {k: v for k, v in self.record.items() if in_folder or k != "data"}
             run.check_same(folder if in_folder else piece, stored.provenance["settings"], wanted)
-        self.task = choose_task(self.settings, self.network)
+        self.task, self.data = lesson or (
+            choose_task(self.settings, self.network),
+            data.load(self.settings, data_dir, _say),
+        )
         self.frozen = replicate(self.task.frozen)
-        self.data = data.load(self.settings, data_dir, _say)
         self.record["data_sha256"] = self.data.digest
         self._batches = make_batches(self.task, self.settings.batch)
         self._compile(self.network.config, self.network.variables)
@@ -195,6 +202,7 @@ def train(
     interval: float = 300.0,
     piece: Path | None = None,
     stop_after: float = math.inf,
+    lesson: tuple[Task, data.Data] | None = None,
 ) -> bool:
     """Trains into the folder `out`, or resumes there. False means that a signal stopped it.
 
@@ -203,13 +211,14 @@ def train(
         piece: A .npz file that gets each checkpoint in float16, and that the run goes on from
             where `out` has nothing newer.
         stop_after: The minutes from now at which to save and return, compilation included.
+        lesson: What to learn and from which images, in place of what `settings` name.
     """
     deadline = time.monotonic() + 60 * stop_after
     folder, leads = Path(out), jax.process_index() == 0
     with contextlib.ExitStack() as stack:
         if leads:
             stack.enter_context(run.claim(folder))
-        trainer, watcher = _Trainer(settings, folder, data_dir, piece), None
+        trainer, watcher = _Trainer(settings, folder, data_dir, piece, lesson), None
         if leads:
             watcher = monitor.Monitor(folder, trainer.step, trainer.progress(trainer.step))
             stack.callback(watcher.close)

@@ -20,6 +20,7 @@ __all__ = [
     "Picture",
     "check_writable",
     "find_images",
+    "is_folder",
     "open_picture",
     "read_pixels",
     "write_picture",
@@ -34,6 +35,11 @@ FORMATS = {
     **dict.fromkeys((".tif", ".tiff", ".btf"), "tiff"),
     ".npy": "npy",
 }
+
+
+def is_folder(path: Path) -> bool:
+    """Whether a path is a folder of images, and not one image that is stored as a folder."""
+    return path.is_dir() and path.suffix.lower() not in FORMATS
 
 
 def find_images(folder: Path) -> list[Path]:

@@ -49,8 +49,9 @@ def _values(pool: Pool, indices: Array) -> Array:
     return pool.pixels[indices].astype(jnp.float32) / jnp.iinfo(pool.pixels.dtype).max
 
 
-def _flip_and_turn(draws: Draws, patch: Array) -> Array:
-    for turned in (lambda x: x[::-1], lambda x: x[:, ::-1], lambda x: x.swapaxes(0, 1)):
+def _flip_and_turn(draws: Draws, patch: Array, transpose: bool = True) -> Array:
+    turns = lambda x: x[::-1], lambda x: x[:, ::-1], lambda x: x.swapaxes(0, 1)
+    for turned in turns[: 2 + transpose]:
         patch = draws.sometimes(0.5, turned(patch), patch)
     return patch
 
@@ -73,12 +74,12 @@ def cut(
     return _flip_and_turn(draws, resample(window, size, scale, _FILTER_MARGIN)).clip(0, 1)
 
 
-def cut_pair(draws: Draws, pool: Pool, size: int) -> tuple[Array, Array]:
+def cut_pair(draws: Draws, pool: Pool, size: int, transpose: bool = True) -> tuple[Array, Array]:
     """The same patch of a clean image and of its twin with real noise, at their own scale."""
     image = _choose_image(draws, pool, jnp.arange(len(Kind)) == Kind.PAIR)
     window = _window(draws, pool, image, size, jnp.arange(size))
     halves = [_values(pool, window + start) for start in (0, pool.sizes[image].prod())]
-    both = _flip_and_turn(draws, jnp.concatenate(halves, -1))
+    both = _flip_and_turn(draws, jnp.concatenate(halves, -1), transpose)
     return both[..., :3], both[..., 3:]
 
 

@@ -1,0 +1,72 @@
+"""Whether tuned weights beat the starting ones, judged on held-out noisy data alone."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.inference.network import Model, Network
+from cfm_jax.tuning import imitation, task
+from cfm_jax.tuning.lessons import Lesson, Pair
+
+_DOUBT = 0.15  # How far off the imitated noise's variance may be.
+_STANDARD_ERRORS = 2
+_SQUARE, _MOST_PAIRS = 32, 32
+
+
+def _square_means(planes: np.ndarray) -> np.ndarray:
+    rows, columns = (n // _SQUARE for n in planes.shape[1:])
+    whole = planes[:, : rows * _SQUARE, : columns * _SQUARE]
+    return whole.reshape(-1, rows, _SQUARE, columns, _SQUARE).mean((0, 2, 4)).ravel()
+
+
+def _terms(network: Network, pair: Pair, noise: np.ndarray | None) -> np.ndarray:
+    """For each square: the squared distance from the target, and the noise that was kept.
+
+    Stein's unbiased estimate of the squared error is the first, plus twice the second, less the
+    noise's variance. A repeat shares no noise with the result, so the second is then zero.
+    """
+    deep = network.predict_planes(pair.noisy, pair.sigma)
+    if noise is None:
+        distance = _square_means((deep - pair.other) ** 2)
+        return np.array([distance, 0 * distance, _square_means((pair.noisy - pair.other) ** 2) / 2])
+    moved = network.predict_planes(pair.noisy + task.ADDED * noise, pair.sigma) - deep
+    parts = (deep - pair.noisy) ** 2, noise * moved / task.ADDED, noise**2
+    return np.array(list(map(_square_means, parts)))
+
+
+def _draw(path: Path, pair: Pair, networks: list[Network]) -> None:
+    crop = pair.noisy[:, :192, :192]
+    images = [crop, *(network.predict_planes(crop, pair.sigma) for network in networks)]
+    low, high = np.quantile(images[1], [0.002, 0.998])
+    figure = Figure((1 + 12 * crop.shape[2] / max(crop.shape[1:]), 4.5), layout="constrained")
+    for axes, image, title in zip(
+        figure.subplots(1, 3), images, ("Noisy", "Before", "After"), strict=True
+    ):
+        shown = ((np.moveaxis(image, 0, -1) - low) / (high - low + 1e-9)).clip(0, 1)
+        axes.imshow(shown, "gray", vmin=0, vmax=1, interpolation="nearest")
+        axes.set(title=title, xticks=[], yticks=[])
+    figure.savefig(path)
+
+
+def compare(
+    before: Network, trained: Checkpoint, lesson: Lesson, picture: Path
+) -> tuple[float, bool]:
+    """The estimated gain in dB, and whether it is clear of chance and of a misjudged noise."""
+    networks = [before, Network(Model(trained, None, before.compute), blind=before.blind)]
+    bank, pairs = lesson.task.bank, lesson.held_out[:: -(-len(lesson.held_out) // _MOST_PAIRS)]
+    terms = []
+    for number, pair in enumerate(pairs):
+        noise = None if bank is None else pair.other * imitation.tiled(bank, pair.noisy, number)
+        both = np.array([_terms(network, pair, noise) for network in networks])
+        terms.append(both / (both[0, 2].mean() + 1e-12))
+    (distance, kept, variance), after = np.concatenate(terms, -1)
+    closer, less_kept = distance - after[0], kept - after[1]
+    gains = np.array([closer + 2 * (1 + doubt) * less_kept for doubt in (0, -_DOUBT, _DOUBT)])
+    least = gains.mean(1) - _STANDARD_ERRORS * gains.std(1) / gains.shape[1] ** 0.5
+    # The error itself is a small difference of large terms, and is at least about the noise kept.
+    error = max(np.mean(distance + 2 * kept - variance), kept.mean(), 0.02)
+    _draw(picture, max(pairs, key=lambda pair: pair.noisy.std() / pair.sigma), networks)
+    gain = -10 * np.log10(max(1 - gains[0].mean() / error, 0.1))
+    return float(gain), bool(least.min() > 0)
