@@ -166,7 +166,9 @@ def _is_shipped(source: object) -> bool:
     return isinstance(source, str) and source.removesuffix(CONFIDENCE) in shipped_names()
 
 
-def confidence_for(source: "str | os.PathLike[str] | Checkpoint", *, blind: bool = False) -> str | Path:
+def confidence_for(
+    source: "str | os.PathLike[str] | Checkpoint", *, blind: bool = False
+) -> str | Path:
     """The confidence network that goes with a denoiser: its own if it has one, else the default."""
     if _is_shipped(source):
         return f"{source}{CONFIDENCE}"
@@ -176,6 +178,12 @@ def confidence_for(source: "str | os.PathLike[str] | Checkpoint", *, blind: bool
     ):
         return own
     return DEFAULT + BLIND * blind + CONFIDENCE
+
+
+def portable(source: Any) -> Any:
+    """A name or a checkpoint as it is, and a path as one that holds in any working folder."""
+    is_path = isinstance(source, str | os.PathLike) and source != "auto" and not _is_shipped(source)
+    return str(Path(source).expanduser().absolute()) if is_path else source
 
 
 def steps_of(run: Path) -> list[Path]:

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
-import tempfile
+import secrets
+import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,19 +20,40 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def atomic(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
-    """Yields a draft's path, and moves the file or folder made there to `path` on success."""
+def _draft_folder(path: Path, resumed: str | None) -> Iterator[Path]:
+    """Clears away the drafts of `path` that a killed command left, but for the one to resume."""
+    prefix = f"{DRAFT_PREFIX}{zlib.crc32(os.fsencode(path.name)):08x}-"
+    folder = path.parent.absolute() / (prefix + (resumed or secrets.token_hex(8))[:16])
+    for old in path.parent.glob(f"{prefix}*"):
+        if old.name != folder.name:
+            shutil.rmtree(old, ignore_errors=True)
+    folder.mkdir(0o700, exist_ok=True)
+    with contextlib.ExitStack() as cleanup:
+        if not resumed:
+            cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield folder
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def atomic(path: Path, *, overwrite: bool = False, resumed: str | None = None) -> Iterator[Path]:
+    """Yields a draft's path, and moves the file or folder made there to `path` on success.
+
+    With `resumed`, a failed draft stays, and is yielded again to a call with the same key. Only
+    such a call may overwrite a folder.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=path.parent) as folder:
-            draft = Path(folder).absolute() / path.name
-            yield draft
+        with _draft_folder(path, resumed) as folder:
+            yield (draft := folder / path.name)
             for file in [draft, *draft.rglob("*")]:
                 if file.is_file():
                     with file.open("rb+") as written:
                         os.fsync(written.fileno())
             if not overwrite:
                 refuse_existing(path)
+            if resumed and path.is_dir():
+                path.rename(folder / f"old-{path.name}")
             draft.replace(path)
     except OSError as error:
         raise FileError(f"{path}: cannot be written: {one_line(error)}") from error

@@ -35,3 +35,14 @@ def errors_naming(path: object, failure: str = "failed", *kinds: type[Exception]
         raise FileError(f"{path}: {error}") from error
     except caught as error:
         raise FileError(f"{path}: {failure}: {one_line(error)}") from error
+
+
+@contextlib.contextmanager
+def missing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turns a failed import into the command that installs the library."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if not extra:
+            raise
+        raise InputError(f"{purpose} needs a library: pip install 'cfm-jax[{extra}]'") from error

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any, Literal
 
@@ -25,6 +25,20 @@ def check_size(height: int, width: int) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
+class Labels:
+    """What a microscope says of a stack.
+
+    Attributes:
+        steps: Between samples along X, Y and Z in micrometres, and along T in seconds. Zero is unknown.
+        channels: Their names.
+    """
+
+    name: str = ""
+    steps: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    channels: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
 class Stack:
     """Frames of [height, width, samples].
 
@@ -36,6 +50,7 @@ class Stack:
         axes: A letter for each axis that runs over frames: T for time, Z for depth, C for channels,
             and Q if it is not known. Other letters stand for positions and the like.
         mask: Gives, for a frame's index, which of its pixels hold no picture.
+        mosaic: Whether the pixels are known to be a colour sensor's 2x2 mosaic.
     """
 
     shape: tuple[int, ...]
@@ -45,6 +60,8 @@ class Stack:
     alpha: tuple[int, ...] = ()
     axes: str = ""
     mask: Callable[[int], np.ndarray | None] | None = None
+    mosaic: bool = False
+    labels: Labels | None = None
 
     def __post_init__(self) -> None:
         if self.dtype.kind not in "uif":
@@ -97,7 +114,11 @@ def from_array(
     leading, samples = frames.shape[:-3], frames.shape[-1]
     stack = Stack(frames.shape, array.dtype, lambda i: frames[np.unravel_index(i, leading)])
     if colour is None:
-        if samples == 4 and array.dtype != np.uint8 and np.ptp(frames[..., 3]) != 0:
+        if (
+            samples == 4
+            and array.dtype != np.uint8
+            and frames[..., 3].min() != frames[..., 3].max()
+        ):
             raise InputError(
                 "four channels are ambiguous: give colour=True (--colour) for RGBA, "
                 "or colour=False (--no-colour) to denoise each alone"

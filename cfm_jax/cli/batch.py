@@ -1,6 +1,8 @@
 """The work of `cfm denoise` and `cfm fuse`: every file is tried, and gets a line or a record."""
 
 import argparse
+import contextlib
+import dataclasses
 import json
 import sys
 import threading
@@ -14,67 +16,95 @@ from tqdm import tqdm
 import cfm_jax
 from cfm_jax import checkpoints
 from cfm_jax.cli.options import complain, printable, request_of
-from cfm_jax.files import naming, receipts
+from cfm_jax.files import cluster, naming, receipts
 from cfm_jax.files.restore import open_pipelines, write_result
 from cfm_jax.inference import tiling
-from cfm_jax.inference.denoiser import Denoiser
+from data_pipelines import files
 from data_pipelines.errors import InputError, errors_naming
-from data_pipelines.files import FORMATS
 
 _BAR = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+_MOST_NAMED = 10
 
 
-def _maps(options: argparse.Namespace, output: Path) -> dict[str, Path]:
-    """A map's file is named outright, or by its format alone to go beside each output."""
-    return {
-        name: Path(text) if "." in text else output.with_name(f"{output.name}{mark}.{text}")
-        for name, mark in naming.MAP_MARKS.items()
-        if (text := getattr(options, name))
-    }
+class _Batch:
+    """A command's inputs, with where their results go."""
 
+    client: Any = None
 
-def _restore(
-    denoiser: Denoiser,
-    options: argparse.Namespace,
-    source: Path,
-    output: Path,
-    progress: Callable[[float], None],
-) -> dict[str, Any]:
-    request, start = options.request(source), time.perf_counter()
-    with open_pipelines(denoiser, request) as (picture, pipelines):
-        if not options.named:
-            output = naming.lossless(output, picture)
-        maps = _maps(options, output)
-        paths = [output, *maps.values()]
-        read = {path.resolve() for path in (source, request.deep) if path}
-        if len({path.resolve() for path in paths}) < len(paths) or read & {
-            p.resolve() for p in maps.values()
-        }:
-            raise InputError("each map needs a file of its own")
-        record = {"output": str(output), **{name: str(path) for name, path in maps.items()}}
-        if (
-            options.batch
-            and not options.overwrite
-            and receipts.is_done(request, options.weights, paths)
-        ):
-            progress(1)
-            return {**record, "status": "skipped"}
-        channels = write_result(
-            picture, pipelines, output, progress, **maps, overwrite=options.overwrite
-        )
-    receipts.record(request, options.weights, paths)
-    return {
-        **record,
-        "status": "done",
-        "channels": channels,
-        "seconds": round(time.perf_counter() - start, 3),
-    }
+    def __init__(self, options: argparse.Namespace) -> None:
+        first, out = options.inputs[0], Path(options.output) if options.output else None
+        self.options, suffix = options, options.format and f".{options.format}"
+        self.several = len(options.inputs) > 1 or files.is_folder(first)
+        is_folder = out and (files.is_folder(out) or options.output[-1] in "/\\")
+        self.named = bool(out and not is_folder and (files.suffix_of(out) or not self.several))
+        one_result = options.stack or not self.several
+        if self.named and not one_result:
+            raise InputError(f"{out}: several inputs need a folder for their results, not one file")
+        if not one_result and any("." in (getattr(options, x) or "") for x in naming.MAP_MARKS):
+            raise InputError("with several inputs, name a map by its format alone: png or tif")
+        if out and self.named and suffix and naming.in_format(out, suffix) != out:
+            raise InputError(f"{out}: is not named as --format {options.format} asks")
+        self.outputs = naming.batch(options.inputs, None if self.named else out, suffix)
+        self.series = files.in_numbered_order(self.outputs) if options.stack else []
+        self.sources = [first] if options.stack else list(self.outputs)
+        self.output, self.request = out, request_of(options)
+        self.denoiser = cfm_jax.load(options.model, confidence=options.confidence_model)
+        default = options.model == "auto"
+        names = checkpoints.DEFAULT if default else options.model, options.confidence_model
+        self.weights = options.model, [checkpoints.version_of(name) for name in names if name]
+
+    def _output(self, source: Path, picture: files.Picture) -> Path:
+        if self.output and self.named:
+            return self.output
+        output = self.outputs[source]
+        return output if self.options.format else naming.lossless(output, picture)
+
+    def _maps(self, output: Path) -> dict[str, Path]:
+        """A map's file is named outright, or by its format alone to go beside each output."""
+        return {
+            name: Path(text) if "." in text else output.with_name(f"{output.name}{mark}.{text}")
+            for name, mark in naming.MAP_MARKS.items()
+            if (text := getattr(self.options, name))
+        }
+
+    def restore(self, source: Path, progress: Callable[[float], None]) -> dict[str, Any]:
+        """Writes one input's result, and gives its record."""
+        request = dataclasses.replace(self.request(source), series=tuple(self.series))
+        options, start = self.options, time.perf_counter()
+        with open_pipelines(self.denoiser, request) as (picture, pipelines):
+            leader = next((x for x in picture.files if x in self.outputs), source)
+            each = {x: self._output(x, picture) for x in self.series or [leader]}
+            outputs = list(dict.fromkeys(each.values()))
+            shown = outputs[0].parent if outputs[1:] else outputs[0]
+            maps = self._maps(shown)
+            paths = [*outputs, *maps.values()]
+            read = {path.resolve() for path in (source, request.deep, *self.series) if path}
+            taken = read | {path.resolve() for path in outputs}
+            if len({path.resolve() for path in maps.values()} - taken) < len(maps):
+                raise InputError("each map needs a file of its own")
+            record = {"output": str(shown), **{name: str(path) for name, path in maps.items()}}
+            work = receipts.Work.of(request, self.weights, picture.files)
+            if leader != source or (
+                self.several and not options.overwrite and receipts.is_done(work, paths)
+            ):
+                progress(1)
+                return {**record, "status": "skipped" if leader == source else "included"}
+            remote = (
+                {"run": cluster.runner(self.client, self.denoiser, request)} if self.client else {}
+            )
+            how: dict[str, Any] = maps | remote | {"overwrite": options.overwrite, "key": work.key}
+            summary = write_result(
+                picture, pipelines, each if outputs[1:] else shown, progress, **how
+            )
+        receipts.record(work, paths)
+        seconds = round(time.perf_counter() - start, 3)
+        return {**record, "status": "done", **summary, "seconds": seconds}
 
 
 def _describe(record: dict[str, Any]) -> str:
     head = f"{record['input']} -> {record['output']}"
-    if record["status"] == "skipped":
-        return f"{head}: done already"
+    if record["status"] != "done":
+        return f"{head}: {'done already' if record['status'] == 'skipped' else 'part of that set'}"
     channels = record["channels"]
     lines = [
         f"Noise: {channel['description']}. "
@@ -85,6 +115,7 @@ def _describe(record: dict[str, Any]) -> str:
         )
         for channel in channels
     ]
+    lines.append(f"Doubtful: {record['doubtful']:.1%} of blocks.")
     if not all(channel["calibrated"] for channel in channels):
         lines.append("Confidence is not calibrated for this network.")
     if any(channel["coarse"] for channel in channels):
@@ -92,43 +123,36 @@ def _describe(record: dict[str, Any]) -> str:
     return f"{head}: {' '.join(lines)}"
 
 
+def _report_left_out(options: argparse.Namespace) -> None:
+    paths = naming.left_out(options.inputs)
+    if paths:
+        names = ", ".join(map(str, paths[:_MOST_NAMED])) + ", ..." * (len(paths) > _MOST_NAMED)
+        complain(f"left out {len(paths)} not named as an image: {names}")
+
+
 def run_batch(options: argparse.Namespace) -> int:
     """Works through `options.inputs`, and gives the exit status."""
-    first, out = options.inputs[0], Path(options.output) if options.output else None
-    options.batch = len(options.inputs) > 1 or first.is_dir()
-    options.named = out and not (options.batch or out.is_dir() or options.output[-1] in "/\\")
-    if options.batch and any("." in (getattr(options, name) or "") for name in naming.MAP_MARKS):
-        raise InputError("with several inputs, name a map by its format alone: png or tif")
-    if options.batch and out and out.suffix.lower() in FORMATS and not out.is_dir():
-        raise InputError(f"{out}: several inputs need a folder for their results, not one file")
-    outputs = {first: out} if out and options.named else naming.batch(options.inputs, out)
-    options.request = request_of(options)
-    denoiser = cfm_jax.load(options.model, confidence=options.confidence_model)
-    names = (
-        checkpoints.DEFAULT if options.model == "auto" else options.model,
-        options.confidence_model,
-    )
-    options.weights = options.model, [checkpoints.version_of(name) for name in names if name]
-    bar = tqdm(total=len(outputs), bar_format=_BAR, leave=False, disable=None, delay=1)
-    stopped, status = threading.Event(), 0
+    batch, stopped, status = _Batch(options), threading.Event(), 0
+    count = len(batch.sources)
+    bar = tqdm(total=count, bar_format=_BAR, leave=False, disable=None, delay=1)
 
     def progress(share: float) -> None:
         if stopped.is_set():  # Ctrl-C reaches only the main thread.
             raise KeyboardInterrupt
-        bar.update(min(share, len(outputs) - bar.n))
+        bar.update(min(share, count - bar.n))
 
     def attempt(source: Path) -> dict[str, Any]:
         try:
-            with errors_naming(
-                source, "failed", Exception
-            ):  # Nothing in one file may end the batch.
-                record = _restore(denoiser, options, source, outputs[source], progress)
-            return {"input": str(source), **record}
+            with errors_naming(source, "failed", Exception):  # No one file may end the batch.
+                return {"input": str(source), **batch.restore(source, progress)}
         except InputError as error:
             return {"input": str(source), "status": "failed", "error": str(error)}
 
-    try:
-        for record in tiling.in_parallel(attempt, outputs):
+    with bar, contextlib.ExitStack() as ending:
+        ending.callback(stopped.set)
+        if options.scheduler:
+            batch.client = ending.enter_context(cluster.connect(options.scheduler))
+        for record in tiling.in_parallel(attempt, batch.sources):
             bar.clear()
             if failed := record["status"] == "failed":
                 status = 1
@@ -136,7 +160,5 @@ def run_batch(options: argparse.Namespace) -> int:
             if options.json or not failed:
                 print(json.dumps(record) if options.json else printable(_describe(record)))
                 sys.stdout.flush()
-    finally:
-        stopped.set()
-        bar.close()
+    _report_left_out(options)
     return status

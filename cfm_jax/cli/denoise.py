@@ -11,6 +11,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="a file or a folder")
     text = "a file, or a folder for several inputs (default: NAME-denoised, beside each input)"
     parser.add_argument("-o", "--output", metavar="OUT", help=text)
+    text = "take the files, in numbered order, as the frames of one movie or burst"
+    parser.add_argument("--stack", action="store_true", help=text)
     shared.add_model(parser)
     shared.add_denoising(parser)
     shared.add_writing(parser)

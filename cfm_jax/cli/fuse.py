@@ -26,4 +26,4 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     shared.add_deep_scale(parser)
     shared.add_denoising(parser)
     shared.add_writing(parser)
-    parser.set_defaults(model="auto", confidence_model=None)
+    parser.set_defaults(model="auto", confidence_model=None, stack=False)

@@ -123,6 +123,10 @@ def add_writing(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a .tif, or just tif, of each block's 90%% error bound",
     )
+    text = "the results' format (default: each input's own, or a lossless one)"
+    add("--format", choices=["jpg", "png", "tif", "webp"], help=text)
+    text = "a dask.distributed scheduler, whose workers can read the input"
+    add("--scheduler", metavar="ADDRESS", help=text)
     add("--overwrite", action="store_true", help="replace existing files")
     add("--json", action="store_true", help="print a line of JSON for each file")
 

@@ -1,18 +1,17 @@
-"""CCID's picture of confidence: green above a threshold, purple below, stronger further from it."""
+"""The picture of trust: green where the expected error is small beside the picture's own range."""
 
 import numpy as np
 
-THRESHOLD = 0.95
+# A block is doubtful past this share of the range: between 1.5%, which no one sees, and 5%.
+THRESHOLD = 0.026
 _GREEN, _PURPLE = np.array([(27, 175, 90), (170, 60, 230)], np.uint8)
-_FULL_AT = 0.04  # The distance from the threshold at which the colour is strongest.
-_OPACITY = 0.7
+_WEAKEST, _STRONGEST = 0.15, 0.6  # The tint's opacity at the threshold, and a factor of 2 from it.
 
 
-def overlay(
-    picture: np.ndarray, confidence: np.ndarray, threshold: float = THRESHOLD
-) -> np.ndarray:
-    """Tints [height, width, channels] on a 0..1 scale by a confidence for each pixel. 8-bit RGB."""
+def overlay(picture: np.ndarray, doubt: np.ndarray, threshold: float = THRESHOLD) -> np.ndarray:
+    """Tints [height, width, channels] on a 0..1 scale by a doubt for each pixel. 8-bit RGB."""
     gray = 255 * np.einsum("hwc->hw", picture.clip(0, 1))[..., None] / np.float32(picture.shape[-1])
-    distance = (confidence[..., None] - threshold) / _FULL_AT
-    colour = np.where(distance >= 0, _GREEN, _PURPLE)
-    return np.rint(gray + _OPACITY * abs(distance).clip(0, 1) * (colour - gray)).astype(np.uint8)
+    distance = np.log2((doubt[..., None] + 1e-9) / np.float32(threshold))
+    colour = np.where(distance > 0, _PURPLE, _GREEN)
+    opacity = _WEAKEST + (_STRONGEST - _WEAKEST) * abs(distance).clip(0, 1)
+    return np.rint(gray + opacity * (colour - gray)).astype(np.uint8)

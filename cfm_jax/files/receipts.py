@@ -9,6 +9,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,33 +26,47 @@ def _digest(value: object) -> str:
 
 
 def _state(path: Path) -> str:
-    status = path.stat()
-    return _digest([path.resolve(), status.st_size, status.st_mtime_ns])
+    statuses = [x.stat() for x in (sorted(path.rglob("*")) if path.is_dir() else [path])]
+    return _digest([path.resolve(), [(x.st_size, x.st_mtime_ns) for x in statuses]])
 
 
-def _receipt(request: Request, weights: object, outputs: Sequence[Path]) -> tuple[Path, list[str]]:
-    settings = dataclasses.asdict(request) | {"source": None}
-    parts = [
-        _state(request.source),
-        _digest([settings, weights]),
-        _digest(list(map(_state, outputs))),
-    ]
-    return cache_folder() / "receipts" / _digest(outputs[0].resolve()), parts
+class Work(NamedTuple):
+    """Digests of what goes into an output."""
+
+    inputs: str
+    settings: str
+
+    @classmethod
+    def of(cls, request: Request, weights: object, others: Sequence[Path]) -> "Work":
+        """`others` are more files that the image is spread over."""
+        inputs = [*(request.series or [request.source]), *others, *filter(None, [request.deep])]
+        settings = dataclasses.asdict(request) | {"source": None}
+        return cls(_digest(list(map(_state, inputs))), _digest([settings, weights]))
+
+    @property
+    def key(self) -> str:
+        """Both in one."""
+        return _digest(self)
 
 
-def record(request: Request, weights: object, outputs: Sequence[Path]) -> None:
+def _receipt(work: Work, outputs: Sequence[Path]) -> tuple[Path, list[str]]:
+    path = cache_folder() / "receipts" / _digest(outputs[0].resolve())
+    return path, [*work, _digest(list(map(_state, outputs)))]
+
+
+def record(work: Work, outputs: Sequence[Path]) -> None:
     """Notes that `outputs` were just made. A cache that cannot be written is no failure."""
     with contextlib.suppress(OSError):
-        path, parts = _receipt(request, weights, outputs)
+        path, parts = _receipt(work, outputs)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(" ".join(parts))
 
 
-def is_done(request: Request, weights: object, outputs: Sequence[Path]) -> bool:
+def is_done(work: Work, outputs: Sequence[Path]) -> bool:
     """Whether `outputs` were made by this very request. Raises if others are in their way."""
-    if not all(output.is_file() for output in outputs):
+    if not all(output.exists() for output in outputs):
         return False
-    path, parts = _receipt(request, weights, outputs)
+    path, parts = _receipt(work, outputs)
     stored = path.read_text().split() if path.is_file() else []
     if stored == parts:
         return True

@@ -14,13 +14,14 @@ import numpy as np
 from PIL import Image
 from tqdm.auto import tqdm
 
-from cfm_jax import checkpoints, models
+from cfm_jax import checkpoints, models, runtime
 from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.inference import blocks
 from cfm_jax.inference.averaged import Averaged
 from cfm_jax.inference.finished import Finished
 from cfm_jax.inference.network import Model, Network, Source
 from cfm_jax.inference.options import ENLARGERS, Options, is_auto
-from cfm_jax.inference.pipeline import Frame, Pipeline
+from cfm_jax.inference.pipeline import Frame, Pipeline, Plan
 from cfm_jax.inference.predictor import Predictor
 from cfm_jax.inference.restore import Predictors
 from cfm_jax.inference.result import Result
@@ -31,10 +32,15 @@ Keywords = ParamSpec("Keywords")
 Returned = TypeVar("Returned")
 
 
-class _Work(NamedTuple):
-    pipeline: Pipeline
-    frames: Iterator[Frame]
-    assemble: Assemble
+class _Call(NamedTuple):
+    """The arguments of `Denoiser.restore`."""
+
+    image: Any
+    options: Options
+    channel_axis: ChannelAxis
+    colour: bool | None
+    deep: Any
+    progress: Callable[[float], object] | None
 
 
 def as_stack(image: Any, channel_axis: ChannelAxis, colour: bool | None) -> tuple[Stack, Assemble]:
@@ -89,13 +95,13 @@ def _frames(pipeline: Pipeline, progress: Callable[[float], object] | None) -> I
 
 
 def _taking_keywords_of(
-    start: Callable[Concatenate["Denoiser", Keywords], _Work],
+    start: Callable[Concatenate["Denoiser", Keywords], _Call],
 ) -> Callable[
-    [Callable[[Any, _Work], Returned]], Callable[Concatenate["Denoiser", Keywords], Returned]
+    [Callable[[Any, _Call], Returned]], Callable[Concatenate["Denoiser", Keywords], Returned]
 ]:
     """Makes a method take the arguments of `start`, and be given its outcome."""
 
-    def decorate(finish: Callable[[Any, _Work], Returned]) -> Any:
+    def decorate(finish: Callable[[Any, _Call], Returned]) -> Any:
         @functools.wraps(finish)
         def method(self: "Denoiser", *args: Keywords.args, **kwargs: Keywords.kwargs) -> Returned:
             return finish(self, start(self, *args, **kwargs))
@@ -123,9 +129,15 @@ class Denoiser:
         self._load: Callable[[Any], Model] = functools.cache(
             lambda source: Model(source, confidence, compute)
         )
+        self._arguments = model, confidence, tuned, other
         self._decorate: Callable[[Predictor], Predictor] = lambda predictor: predictor
         if not is_auto(model):
             self.network()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process loads the same weights, once."""
+        model, confidence, *rest = self._arguments
+        return _loaded, (checkpoints.portable(model), checkpoints.portable(confidence), *rest)
 
     def network(self, known: bool = True) -> Network:
         """The network for noise whose sigma is known, or for any other noise."""
@@ -153,7 +165,9 @@ class Denoiser:
         other._decorate = decorate
         return other
 
-    def pipeline(self, stack: Stack, options: Options, deep: Stack | None = None) -> Pipeline:
+    def pipeline(
+        self, stack: Stack, options: Options, deep: Stack | None = None, plan: Plan | None = None
+    ) -> Pipeline:
         """Restores the frames of a `Stack` as they are asked for, such as those of a file."""
         finished = None if deep is None else Finished(stack, deep, options.deep_scale)
         other, guess = finished or self._other, None
@@ -168,7 +182,7 @@ class Denoiser:
             estimate = self._decorate(Averaged(network) if options.best else network)
             return Predictors(network, guess or estimate, other)
 
-        return Pipeline(stack, options, predictors_for, own_result=other is None)
+        return Pipeline(stack, options, predictors_for, own_result=other is None, plan=plan)
 
     def _start(
         self,
@@ -191,21 +205,25 @@ class Denoiser:
         deep: Any = None,
         deep_scale: float | None = None,
         progress: Callable[[float], object] | None = None,
-    ) -> _Work:
+    ) -> _Call:
         given = locals()
         options = Options(
             **{field.name: given[field.name] for field in dataclasses.fields(Options)}
         )
+        return _Call(image, options, channel_axis, colour, deep, progress)
+
+    def _run(self, call: _Call) -> tuple[Pipeline, Iterator[Frame], Assemble]:
+        image, options, channel_axis, colour, deep, progress = call
         stack, assemble = as_stack(image, channel_axis, colour)
         other, assemble_other = (
             (None, assemble) if deep is None else as_stack(deep, channel_axis, colour)
         )
         pipeline = self.pipeline(stack, options, other)
         assemble = assemble if pipeline.stack is stack else assemble_other
-        return _Work(pipeline, _frames(pipeline, progress), assemble)
+        return pipeline, _frames(pipeline, progress), assemble
 
     @_taking_keywords_of(_start)
-    def restore(self, work: _Work) -> Result:
+    def restore(self, call: _Call) -> Result:
         """Denoises a NumPy array, a JAX array or a PIL image, and keeps every part of the work.
 
         Args:
@@ -218,9 +236,22 @@ class Denoiser:
 
         `Options` describes the other keywords.
         """
-        return Result(work.pipeline, list(work.frames), work.assemble)
+        pipeline, frames, assemble = self._run(call)
+        return Result(pipeline, list(frames), assemble)
 
     @_taking_keywords_of(_start)
-    def __call__(self, work: _Work) -> Any:
-        """`restore(image, ...).image`, with only a few frames' work in memory."""
-        return work.assemble(frame.fuse() for frame in work.frames)
+    def __call__(self, call: _Call) -> Any:
+        """`restore(image, ...).image`, with only a few frames' work in memory.
+
+        A Dask or a Zarr array gives a lazy Dask array.
+        """
+        if blocks.is_lazy(call.image) and call.deep is None:
+            return blocks.denoise_lazily(self, *call[:4])
+        _, frames, assemble = self._run(call)
+        return assemble(frame.fuse() for frame in frames)
+
+
+@functools.lru_cache(4)
+def _loaded(model: Source, confidence: Source | None, tuned: bool, other: Any) -> Denoiser:
+    runtime.use_compilation_cache()
+    return Denoiser(model, confidence=confidence, tuned=tuned, other=other)

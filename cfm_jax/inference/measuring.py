@@ -74,9 +74,10 @@ def measure_channel(
             found = noise.measure(np.concatenate([each[i][:, samples] for i in chosen]))[0]
             typical = [sampled[i] for i in chosen]
         frames = (stack.read(i)[..., samples] for i in typical)
-        if is_mosaic := found.mosaic and own_result and (sigma is None or not sigma.ndim):
+        is_mosaic = (found.mosaic or stack.mosaic) and own_result and not np.ndim(sigma)
+        if is_mosaic:
             images = (x for frame in frames for x in mosaic.phases(frame))
-            found, levels = noise.measure(np.concatenate([sample(x) for x in images]))
+            found, levels = noise.measure(np.concatenate([sample(x) for x in images]), from_sensor=True)
             found = dataclasses.replace(found, mosaic=True)
         elif sigma is None and own_result and (found.row_noise or found.column_noise):
             level = (x - noise.line_offsets(x, found) for x in frames)

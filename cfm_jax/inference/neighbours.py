@@ -1,6 +1,7 @@
 """Covers a stack with overlapping windows of planes, and denoises each window's planes together."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import threading
@@ -70,12 +71,26 @@ def _whole_tile(size: Sequence[int]) -> tiling.Tile:
     return tiling.Tile(*(tiling.Span(0, -(-n // 64) * 64, 0, n, n) for n in size))
 
 
+class Along(NamedTuple):
+    """What is chosen once for a channel.
+
+    Attributes:
+        axis: That on which its planes are most alike.
+        typical: The `fine_noise` of the frames that its noise was measured on.
+        reach: How far, in frames, the farthest one that a frame depends on can be.
+    """
+
+    axis: int
+    typical: float
+    reach: int
+
+
 class Neighbours:
-    """One part of one channel of a stack, along the axis on which its planes are most alike.
+    """One part of one channel of a stack.
 
     Args:
         read: Gives that part of a frame.
-        middle: The frame around which the axes are compared.
+        along: What was chosen, or else the frame around which to compare the axes.
     """
 
     def __init__(
@@ -85,14 +100,18 @@ class Neighbours:
         part: Part,
         read: Callable[[int], Input],
         predictors: Predictors,
-        middle: int,
+        along: Along | int,
     ) -> None:
         self._stack, self._options, self._transform = stack, options, part.transform
         self._read, self._predictors, self._lock = read, predictors, threading.Lock()
         self._centre = tuple(slice(max(0, n // 2 - 256), n // 2 + 256) for n in stack.shape[-3:-1])
-        self._typical = float(np.median([self._fine_noise(read(i)) for i in part.typical[::3]]))
-        axes = candidate_axes(stack, options)
-        self._axis = max(axes, key=lambda x: self._gain(x, middle)) if axes[1:] else axes[0]
+        if isinstance(along, int):
+            self._typical = float(np.median([self._fine_noise(read(i)) for i in part.typical[::3]]))
+            axes, gain = candidate_axes(stack, options), functools.partial(self._gain, along)
+            axis = max(axes, key=gain) if axes[1:] else axes[0]
+            reach = _window_length(stack, options, axis) * math.prod(stack.shape[axis + 1 : -3])
+            along = Along(axis, self._typical, reach)
+        self.along, (self._axis, self._typical, _) = along, along
         self._windows = self._windows_along(self._axis)
         lines = math.prod(stack.shape[self._axis + 1 : -3])
         self._open = cachetools.LRUCache[range, tuple[stacks.Joint, np.ndarray]](2 * lines + 1)
@@ -132,7 +151,7 @@ class Neighbours:
         blind = not self._predictors.network.uses_sigma
         return np.stack(frames), level._replace(sigma=level.sigma[box].copy(), blind=blind)
 
-    def _gain(self, axis: int, middle: int) -> float:
+    def _gain(self, middle: int, axis: int) -> float:
         spans = self._windows_along(axis).spans
         sources = list(map(self._read, self._line(axis, middle)[spans[len(spans) // 2]]))
         return stacks.predicted_gain(*self._region(sources, self._scales(sources), self._centre))

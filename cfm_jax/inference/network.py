@@ -40,7 +40,9 @@ class Model:
         self.name = "checkpoint" if isinstance(source, Checkpoint) else os.fspath(source)
         self.weights, self.compute = Weights(source), compute
         self.checkpoint = self.weights.checkpoint.as_denoiser(self.name)
-        self._confidence = confidence or checkpoints.confidence_for(source, blind=self.checkpoint.blind)
+        self._confidence = confidence or checkpoints.confidence_for(
+            source, blind=self.checkpoint.blind
+        )
 
     @functools.cached_property
     def confidence(self) -> Weights:

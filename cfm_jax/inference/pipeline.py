@@ -10,7 +10,7 @@ import numpy as np
 
 from cfm_jax.inference import mosaic, tiling
 from cfm_jax.inference.measuring import Part, measure_channel, measure_frame, read_frame
-from cfm_jax.inference.neighbours import Neighbours, candidate_axes
+from cfm_jax.inference.neighbours import Along, Neighbours, candidate_axes
 from cfm_jax.inference.options import Options
 from cfm_jax.inference.plane import Plane
 from cfm_jax.inference.restore import Input, Predictors, restore_plane
@@ -43,6 +43,10 @@ class Frame(NamedTuple):
         """Each block's confidence, as [rows, columns, parts]."""
         return np.stack([plane.confidence for plane in self.planes], -1)
 
+    def doubt(self) -> np.ndarray:
+        """Each block's expected error over the picture's range, as [rows, columns, parts]."""
+        return np.stack([plane.doubt(plane.weight) for plane in self.planes], -1)
+
     def error_bound(self) -> np.ndarray:
         """Each block's error bound, as [rows, columns, parts]."""
         bounds = [plane.error_bound(plane.weight) for plane in self.planes]
@@ -51,13 +55,26 @@ class Frame(NamedTuple):
         return np.stack(bounds, -1)  # type: ignore[arg-type]
 
 
+class Settled(NamedTuple):
+    """What the frames of one channel share, for each of its parts."""
+
+    parts: list[Part]
+    along: list[Along | None]
+    weights: list[float]
+
+
+# By channel. With it, another process restores any frame as this one would.
+Plan = dict[int, Settled]
+
+
 @dataclasses.dataclass
 class _Channel:
-    """What the frames of one channel share. The `middle` one chooses the automatic weight."""
+    """The `middle` frame chooses the automatic weights, unless a plan gave them."""
 
     parts: list[Part]
     neighbours: list[Neighbours | None]
     middle: int
+    weights: list[float] | None
     restored: Frame | None = None
 
 
@@ -76,11 +93,12 @@ class Pipeline:
         predictors_for: Callable[[bool], Predictors],
         *,
         own_result: bool = True,
+        plan: Plan | None = None,
     ) -> None:
         self.stack, self.options = stack, options
         self._predictors_for, self._own_result = predictors_for, own_result
         self._channels: dict[int, _Channel] = {}
-        self._starting = threading.Lock()
+        self._plan, self._starting = plan or {}, threading.Lock()
 
     @property
     def pixels(self) -> int:
@@ -101,17 +119,23 @@ class Pipeline:
         stack, options = self.stack, self.options
         members = [i for i in range(len(stack)) if stack.channel_of(i) == number]
         joint = self._own_result and bool(candidate_axes(stack, options))
-        parts = measure_channel(stack, members, options, own_result=self._own_result, joint=joint)
-        middle = members[len(members) // 2]
+        middle, settled = members[len(members) // 2], self._plan.get(number)
+        if settled:
+            parts, along, weights = settled
+        else:
+            parts = measure_channel(
+                stack, members, options, own_result=self._own_result, joint=joint
+            )
+            along, weights = [None] * len(parts), None
 
-        def neighbours(part: Part) -> Neighbours | None:
+        def neighbours(part: Part, chosen: Along | None) -> Neighbours | None:
             if not (joint and part.transform.noise.sigma) or part.is_mosaic:
                 return None
             predictors = self._predictors_for(part.transform.white)
             read = functools.partial(self._input, part)
-            return Neighbours(stack, options, part, read, predictors, middle)
+            return Neighbours(stack, options, part, read, predictors, chosen or middle)
 
-        return _Channel(parts, list(map(neighbours, parts)), middle)
+        return _Channel(parts, list(map(neighbours, parts, along)), middle, weights)
 
     def _nearly_clean(self, source: Input, read: tuple[np.ndarray, Any], part: Part) -> Input:
         """A frame with far less noise than its stack is denoised as an image of its own."""
@@ -137,28 +161,44 @@ class Pipeline:
                 progress=lambda pixels: progress(pixels // len(channel.parts)),
             )
             plane = mosaic.restore_mosaic(source, restore) if part.is_mosaic else restore(source)
-            if channel.restored and not apart:
-                plane.best_weight = channel.restored.planes[i].best_weight
+            if channel.weights and not apart:
+                plane.best_weight = channel.weights[i]
             planes.append(plane)
         return Frame(read[0], [part.samples for part in channel.parts], planes)
 
-    def frame(self, index: int, progress: Progress) -> Frame:
-        """Restores one frame. Safe to call from several threads."""
-        number = self.stack.channel_of(index)
+    def _channel(self, number: int, progress: Progress) -> _Channel:
         with self._starting:
             if number not in self._channels:
                 channel = self._start_channel(number)
-                channel.restored = self._restore(channel.middle, channel, progress)
+                if channel.weights is None:
+                    channel.restored = self._restore(channel.middle, channel, progress)
+                    channel.weights = [plane.best_weight for plane in channel.restored.planes]
                 self._channels[number] = channel
-        channel = self._channels[number]
+            return self._channels[number]
+
+    def plan(self) -> Plan:
+        """Measures every channel, and restores its middle frame."""
+        count = self.stack.shape[self.stack.axes.index("C")] if "C" in self.stack.axes else 1
+        channels = (self._channel(number, lambda _: None) for number in range(count))
+        return {
+            number: Settled(
+                x.parts, [n.along if n else None for n in x.neighbours], x.weights or []
+            )
+            for number, x in enumerate(channels)
+        }
+
+    def frame(self, index: int, progress: Progress) -> Frame:
+        """Restores one frame. Safe to call from several threads."""
+        channel = self._channel(self.stack.channel_of(index), progress)
         if channel.restored and index == channel.middle:
             return channel.restored
         return self._restore(index, channel, progress)
 
-    def frames(self, progress: Progress) -> Iterator[Frame]:
-        """Every frame in order, with only a few in memory."""
+    def frames(self, progress: Progress, indices: range | None = None) -> Iterator[Frame]:
+        """Some frames, or every one, in order, with only a few in memory."""
         mapper = map if self.pixels / len(self.stack) > tiling.LARGE_IMAGE else tiling.in_parallel
-        return mapper(lambda index: self.frame(index, progress), range(len(self.stack)))
+        indices = range(len(self.stack)) if indices is None else indices
+        return mapper(lambda index: self.frame(index, progress), indices)
 
     def middle_planes(self) -> list[Plane]:
         """A plane of each channel restored so far, which holds what was found and chosen."""

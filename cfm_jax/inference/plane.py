@@ -1,6 +1,7 @@
 """A restored gray or RGB plane, which can be fused at any weight."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from cfm_jax.noise import Transform
 from data_pipelines.synthesis.colour import TO_YCC
 
 _ROUNDING_ERROR, _DITHER_ERROR = 0.3, 0.5
+_BOUND_OVER_MEAN = 1.4
 _BANDING_LEFT = 0.5  # Its slow part cannot be told from the picture.
 
 
@@ -155,3 +157,16 @@ class Plane:
         rounding *= self.dtype.kind in "ui" and noise.sigma > 0
         banding = _BANDING_LEFT * np.hypot(noise.row_noise, noise.column_noise)
         return np.sqrt(variance * self.slope**2 + rounding**2 + banding**2)
+
+    @functools.cached_property
+    def contrast(self) -> float:
+        """The range of the denoised picture, in its units, without its few most extreme values."""
+        step = 1 + int((self.deep[0].size / 250_000) ** 0.5)
+        ends = np.quantile(self.deep[:, ::step, ::step], [2e-4, 1 - 2e-4])
+        return float(np.ptp(self.transform.invert(ends)))
+
+    def doubt(self, weight: float) -> np.ndarray:
+        """For each block, the expected error of `fuse(weight)` as a share of `contrast`."""
+        bound = self.error_bound(weight)
+        expected = self.error * self.slope if bound is None else bound / _BOUND_OVER_MEAN
+        return (expected / (self.contrast or np.inf)).astype(np.float32)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cfm_jax.confidence import overlay
 from cfm_jax.inference.options import Options
 from cfm_jax.inference.pipeline import Frame, Pipeline
 from cfm_jax.inference.plane import Plane
@@ -55,6 +56,16 @@ class Result:
     def confidence(self) -> np.ndarray:
         """From 0 to 1 for each 8x8 block, with a last axis if channels were denoised apart."""
         return self._blocks(Frame.confidence)
+
+    @functools.cached_property
+    def doubt(self) -> np.ndarray:
+        """Each block's expected error, as a share of the denoised picture's range."""
+        return self._blocks(Frame.doubt)
+
+    @property
+    def doubtful(self) -> float:
+        """The share of blocks whose `doubt` is so large that the overlay flags them."""
+        return float(np.mean(self.doubt > overlay.THRESHOLD))
 
     @functools.cached_property
     def error_bound(self) -> np.ndarray | None:

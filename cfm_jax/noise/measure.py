@@ -23,7 +23,17 @@ def _away_from(flat: tuple[float, ...], blocks: np.ndarray) -> np.ndarray:
     return blocks[clear] if clear.mean() > 0.6 else blocks
 
 
-def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
+def _is_white(flat: np.ndarray, power: np.ndarray, has_photons: bool) -> bool:
+    """From the spectrum of the flattest blocks, and the power of all."""
+    fine, steepest = flat[:, spectrum.HIGH].mean(1), _SHOT_SLOPE if has_photons else _WHITE_SLOPE
+    # Texture lies mostly in luma, so in colour the two chroma channels speak for the noise.
+    chroma_decides = len(flat) == 3 and spectrum.slope(flat[1:]) < _SHOT_SLOPE and not has_photons
+    ratio = 2 if chroma_decides and fine.argmax() == 0 else _COLOUR_RATIO
+    is_level = chroma_decides or spectrum.slope(flat) < steepest
+    return bool(is_level and fine.max() < ratio * fine.min() and spectrum.is_even(power))
+
+
+def _noise_of(blocks: np.ndarray, levels: Levels, from_sensor: bool) -> Noise:
     means = blocks.mean(2)
     centred = blocks - means[..., None]
     unit = float(np.median(abs(centred).max((1, 2))))  # So that float32 holds any image's powers.
@@ -55,16 +65,8 @@ def _noise_of(blocks: np.ndarray, levels: Levels) -> Noise:
     power = (spectrum.LUMA_AND_CHROMA @ evened if blocks.shape[1] == 3 else evened) ** 2
     flat, chosen = spectrum.flattest(power, max(_FEWEST_BLOCKS, len(power) // 12))
     fine, slope = flat[:, spectrum.HIGH].mean(1), spectrum.slope(flat)
-    bands = spectrum.banding(flat) if slope < 2 else (0.0, 0.0)
-    # Texture lies mostly in luma, so in colour the two chroma channels speak for the noise.
-    chroma_decides = len(flat) == 3 and spectrum.slope(flat[1:]) < _SHOT_SLOPE and not linear
-    white = (
-        (chroma_decides or slope < (_SHOT_SLOPE if linear else _WHITE_SLOPE))
-        and fine.max()
-        < (2 if chroma_decides and fine.argmax() == 0 else _COLOUR_RATIO) * fine.min()
-        and not any(bands)
-        and spectrum.is_even(power)
-    )
+    bands = spectrum.banding(flat) if slope < 2 and not from_sensor else (0.0, 0.0)
+    white = from_sensor or (not any(bands) and _is_white(flat, power, bool(linear)))
     shape = np.ones_like(flat) if white else spectrum.without_detail(flat)
     # The curve was measured in one band, which holds more or less than its share of the noise.
     scale = unit**2 * shape.mean() / shape[:, band].mean()
@@ -119,8 +121,11 @@ def _without_dense_detail(noise: Noise, blocks: np.ndarray) -> Noise:
     return Noise("white", sigma, noise.offset, sigma, **limits)  # type: ignore[arg-type]
 
 
-def measure(blocks: np.ndarray) -> tuple[Noise, Levels]:
-    """Measures `sample_blocks` of a gray or RGB image. No result depends on its type or units."""
+def measure(blocks: np.ndarray, *, from_sensor: bool = False) -> tuple[Noise, Levels]:
+    """Measures `sample_blocks` of a gray or RGB image. No result depends on its type or units.
+
+    `from_sensor` says that nothing has processed the pixels, so that their noise is white.
+    """
     no_data = sampled.no_data_values(blocks)
     blocks = np.where(np.isin(blocks, no_data), np.nan, blocks) if no_data else blocks
     blocks = sampled.without_holes(blocks)
@@ -135,7 +140,7 @@ def measure(blocks: np.ndarray) -> tuple[Noise, Levels]:
     if np.mean((blocks == blocks[:, :1]).all((1, 2))) > 0.9:  # Gray, saved as RGB.
         blocks = blocks[:, :1]
     levels = sampled.levels_of(blocks)
-    noise = _without_dense_detail(_noise_of(blocks, levels), blocks)
+    noise = _without_dense_detail(_noise_of(blocks, levels, from_sensor), blocks)
     if blocks.shape[1] == 1 and sampled.is_mosaic(blocks):
         noise = dataclasses.replace(noise, mosaic=True)
     if levels.piled_low and noise.clipped_below is None:  # Dark areas then merely lack photons.

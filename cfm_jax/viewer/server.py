@@ -22,8 +22,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cfm_jax.inference.options import Options
 from cfm_jax.viewer.scene import Scene, Window
 from cfm_jax.viewer.session import Session
+from data_pipelines import files
 from data_pipelines.errors import InputError, errors_naming, one_line
-from data_pipelines.files import FORMATS
 
 MOST_UPLOADED = 2**30  # Bytes, over a whole session.
 _HEADERS = {
@@ -98,9 +98,8 @@ class _Api:
 
     async def upload(self, request: Request) -> Response:
         name = request.query_params["name"].replace("\\", "/").rpartition("/")[2][-200:]
-        if (suffix := Path(name).suffix.lower()) not in FORMATS:
-            raise InputError(f"{name}: the name must end in one of {' '.join(FORMATS)}")
-        path, size = self._session.new_folder() / f"upload{suffix}", 0
+        files.format_of(Path(name))
+        path, size = self._session.new_folder() / f"upload{files.suffix_of(Path(name))}", 0
         try:
             with path.open("wb") as file:
                 async for chunk in request.stream():

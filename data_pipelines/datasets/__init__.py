@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import io
 import logging
 from pathlib import Path
@@ -60,6 +61,12 @@ def _from_tfds(name: str, split: str, data_dir: Path | None) -> list[Example]:
 
     tfds.disable_progress_bar()
     logging.getLogger("absl").setLevel(logging.ERROR)  # It would ask for OpenCV, and not need it.
+    if not importlib.util.find_spec("array_record"):
+        if name not in BUILDERS:
+            raise InputError(
+                f"{name}: not a folder; TFDS sets need array-record, which Windows lacks"
+            )
+        return BUILDERS[name](local_dir=data_dir).read_directly(split)
     try:
         if name in BUILDERS:
             builder = BUILDERS[name](local_dir=data_dir)

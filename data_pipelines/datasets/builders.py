@@ -3,6 +3,7 @@
 An example has a `name` and a clean `image`; the sets of real noise add `noisy`.
 """
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar
@@ -12,7 +13,10 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from data_pipelines.cache import cache_folder
+from data_pipelines.datasets.example import Example
 from data_pipelines.datasets.sources import Source
+from data_pipelines.errors import InputError
+from data_pipelines.files import read_pixels
 
 
 class ImageSetBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -47,6 +51,20 @@ class ImageSetBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True): 
             if self.pairing:
                 example["noisy"] = self._encodable(paths[file.replace(*self.pairing)])
             yield name, example
+
+    def read_directly(self, split: str) -> list[Example]:
+        """The examples without TFDS's records, which cannot be made on Windows."""
+        splits = self._split_generators(None)
+        if unknown := set(split.split("+")) - splits.keys():
+            raise InputError(f"{self.name}: has the splits {', '.join(splits)}, not {min(unknown)}")
+
+        def load(image: Any) -> np.ndarray:
+            return np.atleast_3d(image) if isinstance(image, Image.Image) else read_pixels(image)
+
+        return [
+            Example(name, *(functools.partial(load, x[k]) for k in ("image", "noisy") if k in x))
+            for name, x in sorted(item for part in split.split("+") for item in splits[part])
+        ]
 
     def _encodable(self, path: Path) -> Any:
         """The file itself if TFDS can store it as it is, so that a JPEG is not encoded again."""

@@ -2,70 +2,72 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from data_pipelines.atomic import atomic, refuse_existing
 from data_pipelines.errors import FileError, InputError, errors_naming
-from data_pipelines.files import photo, tiff_reading, tiff_writing
-from data_pipelines.files.picture import Frames, Metadata, Picture
+from data_pipelines.files import photo, tiff_writing
+from data_pipelines.files.adapters import npy
+from data_pipelines.files.formats import FORMATS, format_of, name_of, suffix_of
+from data_pipelines.files.picture import Frames, Metadata, Picture, Resumable
 from data_pipelines.stack import ChannelAxis, Stack, from_array
 
 __all__ = [
     "FORMATS",
     "Metadata",
     "Picture",
+    "Resumable",
     "check_writable",
+    "find_files",
     "find_images",
+    "format_of",
+    "in_numbered_order",
     "is_folder",
+    "name_of",
     "open_picture",
+    "open_series",
     "read_pixels",
+    "suffix_of",
     "write_picture",
     "write_pixels",
+    "write_series",
 ]
-
-FORMATS = {
-    ".png": "png",
-    **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "jpeg"),
-    ".webp": "webp",
-    ".bmp": "bmp",
-    **dict.fromkeys((".tif", ".tiff", ".btf"), "tiff"),
-    ".npy": "npy",
-}
 
 
 def is_folder(path: Path) -> bool:
     """Whether a path is a folder of images, and not one image that is stored as a folder."""
-    return path.is_dir() and path.suffix.lower() not in FORMATS
+    return path.is_dir() and name_of(path) != "zarr"
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Every file below a folder that is named as an image, hidden ones apart."""
+def find_files(folder: Path) -> list[Path]:
+    """Every file below a folder, hidden ones apart. A Zarr counts as one file."""
     found: list[Path] = []
     for root, folders, names in os.walk(folder, followlinks=True):
         above = {path.resolve() for path in (Path(root), *Path(root).parents)}  # Links can loop.
-        folders[:] = [n for n in folders if n[0] != "." and Path(root, n).resolve() not in above]
-        found += (Path(root, n) for n in names if n[0] != "." and Path(n).suffix.lower() in FORMATS)
+        names += [n for n in folders if not is_folder(Path(root, n))]
+        folders[:] = [
+            n
+            for n in folders
+            if n[0] != "." and n not in names and Path(root, n).resolve() not in above
+        ]
+        found += (Path(root, n) for n in names if n[0] != ".")
     return sorted(found)
 
 
-def _format_of(path: Path) -> str:
-    if path.suffix.lower() not in FORMATS:
-        raise FileError(f"{path}: the name must end in one of {' '.join(FORMATS)}")
-    return FORMATS[path.suffix.lower()]
+def find_images(folder: Path) -> list[Path]:
+    """Those of `find_files` that are named as images."""
+    return list(filter(suffix_of, find_files(folder)))
 
 
-def _read_npy(path: Path, channel_axis: ChannelAxis, colour: bool | None) -> Picture:
-    stack, assemble = from_array(np.lib.format.open_memmap(path, "r"), channel_axis, colour)
-    return Picture("npy", [stack], rewrite=lambda _, out, new: _save_npy(out, assemble(new[0])))
-
-
-def _save_npy(path: Path, array: np.ndarray) -> None:
-    with path.open("wb") as file:  # Given a name, NumPy would add .npy to .NPY.
-        np.save(file, array, allow_pickle=False)
+def in_numbered_order(paths: Iterable[Path]) -> list[Path]:
+    """Sorted so that frame 9 comes before frame 10."""
+    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda x: x[0].zfill(20), str(path)))
 
 
 @contextlib.contextmanager
@@ -74,7 +76,7 @@ def open_picture(
 ) -> Iterator[Picture]:
     """Opens a file. Whatever is wrong with it, now or in a later frame, is an `InputError`.
 
-    `channel_axis` is for .npy files, since the others know their own.
+    `channel_axis` is for arrays without named axes, since other files know their own.
     """
 
     def guarded(stack: Stack) -> Stack:
@@ -84,17 +86,34 @@ def open_picture(
     with contextlib.ExitStack() as files:
         # The decoders raise every kind of exception on a damaged file.
         with errors_naming(path, "cannot be read", Exception):
-            if not path.stat().st_size:
+            if not (path.stat().st_size or path.is_dir()):
                 raise InputError("is empty")
-            kind = _format_of(path)
-            if kind == "tiff":
-                picture = files.enter_context(tiff_reading.read(path))
-            elif kind == "npy":
-                picture = _read_npy(path, channel_axis, colour)
-            else:
-                picture = photo.read_bmp(path) if kind == "bmp" else photo.read(path)
+            reader = format_of(path).library().read
+            picture = files.enter_context(reader(path, channel_axis, colour))
+            if not picture.stacks:
+                raise InputError("holds no image")
             stacks = [guarded(stack) for stack in picture.stacks]
         yield dataclasses.replace(picture, stacks=stacks)
+
+
+@contextlib.contextmanager
+def open_series(paths: Sequence[Path], colour: bool | None = None) -> Iterator[Picture]:
+    """Files of one frame each, as one stack in time."""
+    with open_picture(paths[0], colour=colour) as picture:
+        first = picture.stacks[0]
+
+    @functools.lru_cache(2)
+    def read(index: int) -> np.ndarray:
+        with open_picture(paths[index], colour=colour) as other:
+            stack = other.stacks[0]
+            if len(other.stacks) > 1 or len(stack) > 1:
+                raise FileError(f"{paths[index]}: is a stack already, not one frame of one")
+            if (stack.shape[-3:], stack.dtype) != (first.shape[-3:], first.dtype):
+                raise FileError(f"{paths[index]}: has another size or type than {paths[0].name}")
+            return np.array(stack.read(0))
+
+    stack = dataclasses.replace(first, shape=(len(paths), *first.shape[-3:]), read=read, axes="T")
+    yield Picture("", [stack], picture.metadata)
 
 
 def read_pixels(path: Path) -> np.ndarray:
@@ -103,38 +122,54 @@ def read_pixels(path: Path) -> np.ndarray:
         stack = picture.stacks[0]
         if len(picture.stacks) > 1 or len(stack) > 1 or len(stack.parts()) > 1:
             raise FileError(f"{path}: must hold one gray or RGB image, not a stack or channels")
-        return np.asarray(stack.read(0)[..., stack.parts()[0]])
+        return np.array(stack.read(0)[..., stack.parts()[0]])
 
 
 def check_writable(path: Path, like: Picture, *, overwrite: bool = False) -> str:
-    """Refuses early what `write_picture` would refuse. Gives the format."""
-    kind = _format_of(path)
+    """Refuses early what `write_picture` would refuse. Gives the format's name."""
+    kind = format_of(path)
     if not overwrite:
         refuse_existing(path)
+    if like.rewrite and kind.name == like.format:
+        return kind.name
     with errors_naming(path):
-        if len(like.stacks) > 1 and kind != "tiff":
+        if not kind.from_others:
+            raise InputError(f"this image cannot be written as {kind.name.upper()}; name a .tif")
+        if len(like.stacks) > 1 and kind.name != "tiff":
             raise InputError("only a .tif can hold several series")
-        if kind not in ("tiff", "npy"):
-            photo.narrowing(kind, like.stacks[0], like.metadata)
-    return kind
+        if kind.module == "photo":
+            photo.narrowing(kind.name, like.stacks[0], like.metadata)
+    return kind.name
 
 
 def write_picture(path: Path, like: Picture, frames: Frames, *, overwrite: bool = False) -> None:
     """Writes new frames for `like`'s stacks atomically, in the format that `path` names."""
-    kind, stack = check_writable(path, like, overwrite=overwrite), like.stacks[0]
-    with atomic(path, overwrite=overwrite) as draft:
+    kind, stacks = check_writable(path, like, overwrite=overwrite), like.stacks
+    resumed = frames[0].key if kind == "zarr" and isinstance(frames[0], Resumable) else None
+    with atomic(path, overwrite=overwrite, resumed=resumed) as draft:
         if like.rewrite and kind == like.format:
-            like.rewrite(like.stacks, draft, frames)
-        elif kind == "tiff":
-            tiff_writing.write(draft, like.stacks, frames, like.metadata)
+            return like.rewrite(stacks, draft, frames)
+        if like.develop:
+            developed = like.develop(*frames[0])
+            stacks, frames = [from_array(developed)[0]], [[developed]]
+        if kind == "tiff":
+            tiff_writing.write(draft, stacks, frames, like.metadata)
         elif kind == "npy":
-            array = np.stack([like.metadata.upright(frame) for frame in frames[0]])
-            array = array.reshape(*stack.shape[:-3], *array.shape[1:])
-            _save_npy(draft, array[..., 0] if stack.shape[-1] == 1 else array)
+            npy.write(draft, stacks[0], frames[0], like.metadata)
         else:
-            (frame,) = frames[0]
             with errors_naming(path, "cannot be written", photo.Error):
-                photo.write(draft, kind, frame, stack, like.metadata)
+                photo.write(draft, kind, *frames[0], stacks[0], like.metadata)  # type: ignore[call-arg]
+
+
+def write_series(
+    outputs: dict[Path, Path], frames: Iterable[np.ndarray], *, overwrite: bool = False
+) -> None:
+    """Writes the frames of `open_series`, each into its source's output, with its own metadata."""
+    for output in () if overwrite else outputs.values():
+        refuse_existing(output)
+    for (source, output), frame in zip(outputs.items(), frames, strict=True):
+        with open_picture(source) as picture:
+            write_picture(output, picture.as_type(frame.dtype), [[frame]], overwrite=overwrite)
 
 
 def write_pixels(path: Path, pixels: np.ndarray, *, overwrite: bool = False) -> None:

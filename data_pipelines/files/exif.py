@@ -90,3 +90,8 @@ def attach(path: Path, blob: bytes | None) -> None:
             file.seek(tiff.pages.first.tags[code - 1].offset)
             layout, kind = ("HHQQ", 16) if tiff.is_bigtiff else ("HHII", 4)
             file.write(struct.pack(tiff.byteorder + layout, code, kind, 1, start))
+
+
+def camera(blob: bytes | None) -> str:
+    """The camera's model, or "" if it is not given."""
+    return str(_parse(blob).get(ExifTags.Base.Model, ""))

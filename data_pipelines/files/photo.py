@@ -1,7 +1,9 @@
-"""Formats of one frame: PNG, JPEG and WebP through libvips, and BMP, which it lacks."""
+"""Formats of one frame: PNG, JPEG, WebP and AVIF through libvips, and BMP, which it lacks."""
 
+import contextlib
 import functools
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 import imagecodecs
@@ -28,7 +30,7 @@ pyvips.cache_set_max(0)  # It would keep decoded images alive.
 logging.getLogger("pyvips").addHandler(logging.NullHandler())  # Its failures are raised as well.
 
 
-def read(path: Path) -> Picture:
+def _read_with_vips(path: Path) -> Picture:
     """Reads by content, so a JPEG named .png is fine. Pixels are decoded when first asked for."""
     data = path.read_bytes()
     try:
@@ -37,14 +39,15 @@ def read(path: Path) -> Picture:
         raise InputError("not an image, or its header is damaged") from error
     fields = image.get_fields()
     kind = image.get("vips-loader").partition("load")[0].replace("uhdr", "jpeg")
-    if kind not in _SAVING:
+    if kind not in (*_SAVING, "heif"):
         raise InputError(f"holds {kind.upper()} data, not what its name says")
     if image.get_n_pages() > 1 or (kind == "png" and png_chunks.is_animated(data)):
         raise InputError("is an animation; save its frames as a TIFF stack")
     cmyk = image.interpretation == "cmyk"
+    stated = png_chunks.has_resolution(data) if kind == "png" else "resolution-unit" in fields
     metadata = Metadata(
         **{name: image.get(field) for name, field in _BLOBS.items() if field in fields},
-        resolution=(image.xres * _MM_AN_INCH, image.yres * _MM_AN_INCH),
+        resolution=(image.xres * _MM_AN_INCH, image.yres * _MM_AN_INCH) if stated else None,
         orientation=image.get("orientation") if "orientation" in fields else 1,
         cmyk=cmyk,
         chunks=png_chunks.extract(data) if kind == "png" else b"",
@@ -54,20 +57,32 @@ def read(path: Path) -> Picture:
         image = image[2:].copy(interpretation="b-w")
     shape = image.height, image.width, image.bands
     dtype = np.dtype(np.uint16 if image.format == "ushort" else np.uint8)
-    decode = functools.cache(lambda _: image.numpy().reshape(shape))
+
+    @functools.cache
+    def decode(_: int) -> np.ndarray:
+        try:
+            return image.numpy().reshape(shape)
+        except pyvips.Error as error:
+            raise InputError("is truncated or damaged") from error
+
     alpha = (image.bands - 1,) if image.hasalpha() else ()
     return Picture(
         kind, [Stack(shape, dtype, decode, image.bands > 2 and not cmyk, alpha)], metadata
     )
 
 
-def read_bmp(path: Path) -> Picture:
-    """Reads a BMP."""
+def _read_bmp(path: Path) -> Picture:
     with BmpImagePlugin.BmpImageFile(path) as image:
         check_size(image.height, image.width)
         dots = image.info.get("dpi", (0, 0))
         metadata = Metadata(resolution=dots if all(dots) else None)
         return Picture("bmp", [from_pillow(image)[0]], metadata)
+
+
+@contextlib.contextmanager
+def read(path: Path, *_: object) -> Iterator[Picture]:
+    """Any of these formats."""
+    yield _read_bmp(path) if path.suffix.lower() == ".bmp" else _read_with_vips(path)
 
 
 def narrowing(kind: str, stack: Stack, metadata: Metadata) -> tuple[float, np.dtype]:
@@ -87,6 +102,10 @@ def narrowing(kind: str, stack: Stack, metadata: Metadata) -> tuple[float, np.dt
 def write(path: Path, kind: str, frame: np.ndarray, stack: Stack, metadata: Metadata) -> None:
     """Writes a new frame of `stack`. Only JPEG is lossy, and only it drops alpha."""
     factor, dtype = narrowing(kind, stack, metadata)
+    if metadata.premultiplied and stack.alpha:
+        opacity = frame[..., stack.alpha[:1]] * np.float32(factor / np.iinfo(dtype).max)
+        frame = frame.astype(np.float32)
+        frame[..., : stack.alpha[0]] /= np.where(opacity > 0, opacity, 1)
     if frame.dtype != dtype:
         frame = np.rint(frame * np.float32(factor)).clip(0, np.iinfo(dtype).max).astype(dtype)
     if kind == "jpeg":
@@ -107,7 +126,12 @@ def write(path: Path, kind: str, frame: np.ndarray, stack: Stack, metadata: Meta
     image.set_type(pyvips.GValue.gint_type, "orientation", metadata.orientation)
     across, down = dots or (72, 72)
     image = image.copy(xres=across / _MM_AN_INCH, yres=down / _MM_AN_INCH)
-    data = image.write_to_buffer(f".{kind}", **_SAVING[kind])
-    path.write_bytes(
-        png_chunks.insert(data, metadata.chunks, metadata.xmp) if kind == "png" else data
-    )
+    options = _SAVING[kind]
+    if not (dots or metadata.exif or metadata.orientation > 1):  # libvips would make EXIF up.
+        options = options | {"keep": pyvips.ForeignKeep.ALL & ~pyvips.ForeignKeep.EXIF}
+    data = image.write_to_buffer(f".{kind}", **options)
+    if kind == "png":
+        data = png_chunks.insert(data, metadata.chunks, metadata.xmp, resolution=bool(dots))
+    elif kind == "jpeg" and not dots and data[6:11] == b"JFIF\0":  # No unit, and square pixels.
+        data = data[:13] + bytes([0, 0, 1, 0, 1]) + data[18:]
+    path.write_bytes(data)

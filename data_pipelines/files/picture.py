@@ -1,7 +1,7 @@
 """What an image file holds: its pixels, and what it says about them."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,22 @@ Frames = Sequence[Iterable[np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
+class Resumable:
+    """Frames that can start anywhere. Equal keys mean equal frames."""
+
+    key: str
+    starting_at: Callable[[int], Iterable[np.ndarray]]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.starting_at(0))
+
+
+def gathered(stack: Stack, frames: Iterable[np.ndarray]) -> np.ndarray:
+    """New frames as one array, for a library that cannot write them one by one."""
+    return np.fromiter(frames, (stack.dtype, stack.shape[-3:]), len(stack))
+
+
+@dataclasses.dataclass(frozen=True)
 class Metadata:
     """What carries over from one format to another.
 
@@ -20,6 +36,7 @@ class Metadata:
         resolution: Pixels per inch, across and down.
         orientation: EXIF's code, from 1 to 8. Pixels always stay in their stored order.
         chunks: A PNG's colour and text chunks, as it stores them.
+        premultiplied: Whether colours have been multiplied by alpha.
     """
 
     icc: bytes | None = None
@@ -30,6 +47,7 @@ class Metadata:
     orientation: int = 1
     cmyk: bool = False
     chunks: bytes = b""
+    premultiplied: bool = False
 
     def upright(self, frame: np.ndarray) -> np.ndarray:
         """A frame as it is meant to be seen, for formats that cannot store an orientation."""
@@ -41,15 +59,20 @@ class Metadata:
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    """An open image file. Only a TIFF can have several stacks.
+    """An open image file.
 
-    `rewrite`, where a format has one, writes new frames in this very file's layout.
+    Attributes:
+        rewrite: Writes new frames in this very file's layout, as a file of `format`.
+        develop: Turns a raw mosaic into RGB, for other formats.
+        files: All the files that it is spread over, if there are several.
     """
 
     format: str
     stacks: Sequence[Stack]
     metadata: Metadata = dataclasses.field(default_factory=Metadata)
     rewrite: Callable[[Sequence[Stack], Path, Frames], None] | None = None
+    develop: Callable[[np.ndarray], np.ndarray] | None = None
+    files: Sequence[Path] = ()
 
     def as_type(self, dtype: np.dtype) -> "Picture":
         """A model for an output whose frames have another type."""

@@ -40,9 +40,26 @@ def extract(data: bytes) -> bytes:
     )
 
 
-def insert(data: bytes, chunks: bytes, xmp: bytes | None) -> bytes:
-    """A PNG with `chunks` and `xmp` after its header."""
-    if xmp:
-        body = b"iTXt" + _XMP + bytes(4) + xmp
-        chunks += struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-    return data[:_HEADER_END] + chunks + data[_HEADER_END:]
+def _chunk(kind: bytes, content: bytes) -> bytes:
+    return struct.pack(
+        f">I4s{len(content)}sI", len(content), kind, content, zlib.crc32(kind + content)
+    )
+
+
+def colour_code(primaries: int, transfer: int) -> bytes:
+    """A chunk that names a colour space by its numbers in ITU-T H.273, where 2 is unspecified."""
+    return (
+        b"" if 2 in (primaries, transfer) else _chunk(b"cICP", bytes([primaries, transfer, 0, 1]))
+    )
+
+
+def has_resolution(data: bytes) -> bool:
+    """Whether the file states one. libvips makes one up."""
+    return any(kind == b"pHYs" for kind, _ in _chunks(data))
+
+
+def insert(data: bytes, chunks: bytes, xmp: bytes | None, *, resolution: bool) -> bytes:
+    """A PNG with `chunks` and `xmp` after its header, and with or without its resolution."""
+    chunks += _chunk(b"iTXt", _XMP + bytes(4) + xmp) if xmp else b""
+    _, *rest = (chunk for kind, chunk in _chunks(data) if resolution or kind != b"pHYs")
+    return b"".join([data[:_HEADER_END], chunks, *rest])

@@ -19,7 +19,7 @@ _LOSSLESS = {"NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZM
 # may point into the old file.
 _CARRIED = {274, 700, 33723, 34377, 33550, 33922, 34264, 34735, 34736, 50838, 50839}
 _DESCRIPTION, _SOFTWARE, _COLORMAP = 270, 305, 320
-_PHOTOSHOP = b"Photoshop 3.0\0"
+PHOTOSHOP = b"Photoshop 3.0\0"
 _CLASSIC_BYTES = 2**31  # Half of what classic TIFF holds, since compression can expand noise.
 
 
@@ -30,6 +30,13 @@ def to_or_from_black_at_zero(pixels: np.ndarray, page: tifffile.TiffPage) -> np.
         if page.photometric == PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u"
         else pixels
     )
+
+
+def packed_full_scale(page: tifffile.TiffPage) -> int | None:
+    """The greatest value, if samples have a number of bits such as 4 or 12 that no type has."""
+    bits = page.bitspersample
+    is_packed = isinstance(bits, int) and bits != 8 * np.dtype(page.dtype).itemsize
+    return 2**bits - 1 if is_packed and np.dtype(page.dtype).kind == "u" else None
 
 
 def palette_of(page: tifffile.TiffPage) -> np.ndarray | None:
@@ -64,13 +71,33 @@ def _write_series(
     )
 
 
+def _fits_ome(stack: Stack) -> bool:
+    return set(stack.axes) <= set("TZC") and stack.dtype.itemsize <= 4
+
+
+def _shape_fields(stack: Stack) -> dict[str, Any] | None:
+    axes = stack.axes + "YX" + "S" * (stack.shape[-1] > 1)
+    return {"axes": axes} if stack.axes else None
+
+
+def _ome_fields(stack: Stack) -> dict[str, Any]:
+    assert stack.labels
+    steps, names = stack.labels.steps, stack.labels.channels
+    fields: dict[str, Any] = {name: steps[x] for x, name in ome.STEP_NAMES.items() if steps.get(x)}
+    if len(names) == (stack.shape[stack.axes.index("C")] if "C" in stack.axes else 1):
+        fields["Channel"] = {"Name": list(names)}
+    return fields | {"Name": stack.labels.name or "Image"} | (_shape_fields(stack) or {})
+
+
 def write(path: Path, stacks: Sequence[Stack], frames: Frames, metadata: Metadata) -> None:
     """Writes a series for each stack, from another format or from no file."""
     tags = [(274, "H", 1, metadata.orientation, False), *exif.text_tags(metadata.exif)]
     tags += [(700, "B", len(metadata.xmp), metadata.xmp, True)] if metadata.xmp else []
-    if resources := (metadata.iptc or b"").partition(_PHOTOSHOP)[2]:  # A JPEG keeps IPTC in these.
+    if resources := (metadata.iptc or b"").partition(PHOTOSHOP)[2]:  # A JPEG keeps IPTC in these.
         tags.append((34377, "B", len(resources), resources, True))
-    with tifffile.TiffWriter(path, bigtiff=_is_large(stacks), ome=False) as writer:
+    is_ome = all(stack.labels and _fits_ome(stack) for stack in stacks)
+    alpha = 1 if metadata.premultiplied else 2
+    with tifffile.TiffWriter(path, bigtiff=_is_large(stacks), ome=is_ome) as writer:
         for stack, new in zip(stacks, frames, strict=True):
             kind, used = ("separated", 4) if metadata.cmyk else ("minisblack", 1)
             kind, used = ("rgb", 3) if stack.colour else (kind, used)
@@ -80,20 +107,18 @@ def write(path: Path, stacks: Sequence[Stack], frames: Frames, metadata: Metadat
                 new,
                 photometric=kind,
                 planarconfig="contig",
-                extrasamples=[2 * (i in stack.alpha) for i in range(used, stack.shape[-1])] or None,
+                extrasamples=[alpha * (i in stack.alpha) for i in range(used, stack.shape[-1])]
+                or None,
                 iccprofile=metadata.icc,
                 resolution=metadata.resolution,
-                metadata={} if len(stack.shape) > 3 else None,
+                metadata=_ome_fields(stack) if is_ome else _shape_fields(stack),
                 extratags=tags + exif.placeholders(metadata.exif),
             )
     exif.attach(path, metadata.exif)
 
 
-def _description(series: tifffile.TiffPageSeries, stacks: Sequence[Stack]) -> bytes | None:
+def _description(series: tifffile.TiffPageSeries) -> bytes | None:
     page = series.keyframe
-    if series.kind == "ome":
-        xml = ome.in_page_order(page.parent.pages.first.description, stacks)
-        return xml.encode() if series is page.parent.series[0] else None
     if series.kind != "shaped" and page.shaped_description:
         return None
     return page.tags[_DESCRIPTION].astuple()[3] if _DESCRIPTION in page.tags else None
@@ -110,6 +135,7 @@ def _number_lookup_table(path: Path) -> None:
 def rewrite(
     series: Sequence[tifffile.TiffPageSeries],
     metadata: Metadata,
+    xml: str | None,
     stacks: Sequence[Stack],
     path: Path,
     frames: Frames,
@@ -132,11 +158,15 @@ def rewrite(
                 tag.astuple()
                 for tag in page.tags
                 if tag.code in _CARRIED
-                or (tag.dtype == 2 and tag.code not in (_DESCRIPTION, _SOFTWARE))
+                or (tag.dtype == 2 and tag.count and tag.code not in (_DESCRIPTION, _SOFTWARE))
             ]
             tags += [tag.astuple() for tag in (page.tags.getall(_DESCRIPTION) or [])[1:]]
             if _COLORMAP in page.tags and not indexed and old is series[0]:
                 tags.append((_COLORMAP - 1, *page.tags[_COLORMAP].astuple()[1:]))
+            description = None if expanded or xml else _description(old)
+            if xml and old is series[0]:
+                description = ome.in_page_order(xml, stacks).encode()
+            extras = [x if x in tuple(tifffile.EXTRASAMPLE) else 2 for x in page.extrasamples]
             has_resolution = "XResolution" in page.tags and all(page.resolution)
             _write_series(
                 writer,
@@ -144,7 +174,7 @@ def rewrite(
                 (to_or_from_black_at_zero(frame, page) for frame in new),
                 photometric="rgb" if stack.colour else gray,
                 planarconfig=page.planarconfig,
-                extrasamples=None if expanded else page.extrasamples or None,
+                extrasamples=None if expanded else extras or None,
                 colormap=page.colormap if indexed and not plain else None,
                 compression=page.compression if lossless else COMPRESSION.ADOBE_DEFLATE,
                 predictor=lossless and page.predictor > 1,
@@ -153,7 +183,7 @@ def rewrite(
                 if has_resolution
                 else None,
                 resolutionunit=page.resolutionunit if has_resolution else None,
-                description=None if expanded else _description(old, stacks),
+                description=description,
                 software=page.software.encode() or False,
                 metadata=None,
                 extratags=tags + exif.placeholders(metadata.exif if old is series[0] else None),
