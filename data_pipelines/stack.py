@@ -29,7 +29,7 @@ class Labels:
     """What a microscope says of a stack.
 
     Attributes:
-        steps: Between samples along X, Y and Z in micrometres, and along T in seconds. Zero is unknown.
+        steps: Along X, Y and Z in micrometres, and along T in seconds. Zero is unknown.
         channels: Their names.
     """
 

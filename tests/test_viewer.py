@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from helpers import noisy, picture, psnr, to_8_bits
+from helpers import noisy, opened, picture, psnr, to_8_bits
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
@@ -18,21 +18,23 @@ from starlette.testclient import TestClient
 from cfm_jax.files.restore import Request
 from cfm_jax.inference import graph
 from cfm_jax.inference.options import Options
-from cfm_jax.viewer import server
+from cfm_jax.viewer import scene, server
 from cfm_jax.viewer.session import Session
 
 CLEAN = to_8_bits(picture())
 NOISY = to_8_bits(noisy(CLEAN))
 SETTINGS = {
     "file": 0,
-    "plane": 0,
+    "position": [],
+    "grain": 0,
+    "neighbours": "auto",
     "model": "auto",
     "sigma": "auto",
     "fusion": "dct",
     "filter": None,
     "guided": True,
 }
-DISPLAY = {"low": 0, "high": 255, "threshold": 0.95, "reduction": 1}
+DISPLAY = {"tab": "a", "ranges": "0,255", "threshold": 0.03, "reduction": 1}
 
 
 @pytest.fixture
@@ -60,17 +62,23 @@ def test_only_its_own_page_is_served(client):
         assert client.get("api/describe", headers=headers).status_code == 403
     assert client.get("http://127.0.0.1:8000/guess/api/describe").status_code == 403
     assert client.get("%2e%2e/server.py").status_code == 404
-    for change in ({"file": 1}, {"file": -1}, {"model": "../weights"}, {"sigma": "clean.png"}):
-        assert client.post("api/open", json=SETTINGS | change).status_code == 400
+    for change in (
+        {"file": 1},
+        {"file": -1},
+        {"model": "../weights"},
+        {"sigma": "clean.png"},
+        {"sigma": 1e300},
+    ):
+        assert client.post("api/open?tab=a", json=SETTINGS | change).status_code == 400
 
 
 def test_a_window_shows_the_real_result_and_the_network_runs_once(client, denoiser, monkeypatch):
     expected = denoiser(NOISY, weight=0.3)
-    client.post("api/open", json=SETTINGS)
+    client.post("api/open?tab=a", json=SETTINGS)
     monkeypatch.setattr(graph, "denoise", None)
-    scene = client.post("api/open", json=SETTINGS).json()["scene"]
+    number = client.post("api/open?tab=a", json=SETTINGS).json()["scene"]
     window = {
-        "scene": scene,
+        "scene": number,
         "view": "fused",
         "weight": 0.3,
         "x": 51,
@@ -103,10 +111,13 @@ def viewing(*arguments):
         sync_playwright() as driver,
     ):
         try:
-            page, faults = driver.chromium.launch(executable_path=chromium).new_page(), []
+            page, faults = (
+                driver.chromium.launch(executable_path=chromium).new_context().new_page(),
+                [],
+            )
             page.on("pageerror", faults.append)
-            expect.set_options(timeout=120_000)
-            page.set_default_timeout(120_000)
+            expect.set_options(timeout=60_000)
+            page.set_default_timeout(60_000)
             page.goto(process.stdout.readline())
             expect(page.locator("#canvas")).to_have_attribute("data-view", "split")
             yield page
@@ -153,9 +164,94 @@ def test_the_page(folder, cfm):
             "stack.tif", (NOISY.transpose(2, 0, 1) + np.uint16(900)), photometric="minisblack"
         )
         page.set_input_files("#upload", "stack.tif")
-        expect(page.locator("#plane-number")).to_have_text("1 / 3")
-        assert float(page.input_value("#low")) > 800
+        expect(page.locator("#axes output")).to_have_text("1 / 3")
+        black = page.get_by_label("Black", exact=True)
+        assert float(black.input_value()) > 800
+        black.fill("700")
+        black.blur()
         page.keyboard.press("ArrowDown")
-        expect(page.locator("#plane-number")).to_have_text("2 / 3")
+        expect(page.locator("#axes output")).to_have_text("2 / 3")
+        expect(black).to_have_value("700")
         page.keyboard.press("ArrowLeft")
-        expect(page.locator("#planes")).to_be_hidden()
+        expect(page.locator("#axes output")).to_have_count(0)
+
+
+def test_what_is_shown_is_what_is_saved_in_each_tab(cfm, denoiser):
+    Path("shoot").mkdir()
+    for name, pixels in (("a.png", NOISY), ("b.png", NOISY[::-1])):
+        Image.fromarray(pixels).save(f"shoot/{name}")
+    Path("shoot/c.png").write_bytes(b"no")
+    with viewing("shoot") as page:
+        canvas, downloads = page.locator("#canvas"), []
+        page.on("download", lambda download: downloads.append(download))
+
+        def saved(tab=page):
+            with tab.expect_download() as download:
+                tab.dblclick("#save")
+            return np.asarray(opened(download.value.path()))
+
+        expect(page.locator("#fusion")).to_be_disabled()
+        expect(page.locator("#why-fusion")).to_contain_text("At weight 1")
+        page.fill("#sigma", "25,5")
+        np.testing.assert_array_equal(saved(), denoiser(NOISY, sigma=25.5))
+        page.keyboard.press("ArrowRight")
+        np.testing.assert_array_equal(saved(), denoiser(NOISY[::-1], sigma=25.5))
+        assert len(downloads) == 2
+
+        page.click("#weight")
+        page.click("nav [data-view=removed]")
+        page.click("#actual")
+        page.wait_for_url("**removed*look%22%3A%5B1*")
+        other = page.context.new_page()
+        other.goto(page.url)
+        page.reload()
+        for tab in (page, other):
+            expect(tab.locator("#canvas")).to_have_attribute("data-view", "removed")
+            assert (tab.input_value("#file"), tab.inner_text("#zoom")) == ("1", "100%")
+        for sigma in ("10", "Auto"):
+            other.fill("#sigma", sigma)
+            saved(other)
+        weight = float(page.input_value("#weight"))
+        np.testing.assert_array_equal(saved(), denoiser(NOISY[::-1], sigma=25.5, weight=weight))
+
+        Image.fromarray(NOISY[:, ::-1]).save("shoot/b.png")
+        page.click("#save")
+        expect(page.locator("#message")).to_contain_text("changed on disk")
+        page.select_option("#file", "2")
+        expect(page.locator("#message")).to_contain_text("c.png")
+        expect(page.locator("#save")).to_be_disabled()
+        page.select_option("#file", "0")
+        expect(canvas).to_have_attribute("data-file", "0")
+        expect(page.locator("#message")).to_be_hidden()
+        page.click("#apply")
+        expect(page.locator("#message")).to_contain_text("Wrote 2 of 3")
+        assert sorted(x.name for x in Path("shoot-denoised").iterdir()) == ["a.png", "b.png"]
+
+
+def test_a_stack_has_a_control_for_each_axis_and_a_trace(tmp_path):
+    movie = noisy(np.broadcast_to(picture(gray=True), (4, 2, 96, 112))).astype("f4")
+    labels = {"axes": "TCYX", "Channel": {"Name": ["DAPI", "<GFP>"]}}
+    tifffile.imwrite(tmp_path / "a.ome.tif", movie, metadata=labels, photometric="minisblack")
+    with viewing(tmp_path / "a.ome.tif") as page:
+        page.get_by_label("Channel", exact=True).fill("1")
+        expect(page.locator("#axes output")).to_have_text(["1 / 4", "2 / 2 <GFP>"])
+        page.locator("#canvas").hover(position={"x": 400, "y": 200})
+        expect(page.locator("#trace polyline")).to_have_count(3)
+        page.check("#composite")
+        expect(page.locator("#ranges input")).to_have_count(4)
+        page.keyboard.press("d")
+        expect(page.locator("#probe")).to_contain_text("doubt")
+        page.locator("#divider").press("ArrowRight")
+        expect(page.locator("#divider")).to_have_attribute("aria-valuenow", "55")
+
+
+def test_a_large_picture_is_restored_in_view_first(client, denoiser, monkeypatch):
+    monkeypatch.setattr(scene, "_PREVIEW_FROM", 1)
+    monkeypatch.setattr(scene, "_PREVIEW_SIZE", (64, 64))
+    reply = client.post("api/open?tab=a", json=SETTINGS | {"centre": [0.1, 0.1]}).json()
+    assert (reply["partial"], reply["width"]) == (True, 112)
+    window = {"scene": reply["scene"], "view": "fused", "weight": 1, "x": 0, "y": 0}
+    query = DISPLAY | window | {"width": 112, "height": 96}
+    drawn = np.frombuffer(client.get("api/draw", params=query).content, "u1").reshape(96, 112, 4)
+    assert psnr(drawn[:48, :48, :3], denoiser(NOISY, weight=1)[:48, :48]) > 42
+    np.testing.assert_array_equal(drawn[64:, :, :3], NOISY[64:])

@@ -120,7 +120,7 @@ def _bounds(frame: Frame) -> np.ndarray:
 
 
 def _doubtful(frame: Frame) -> np.ndarray:
-    return np.mean(frame.doubt() > THRESHOLD)
+    return np.asarray(np.mean(frame.doubt() > THRESHOLD))
 
 
 def _run_here(
@@ -160,7 +160,8 @@ def write_result(
     total, doubtful = sum(pipeline.pixels for pipeline in pipelines), []
 
     def frames(number: int, start: int) -> Iterator[np.ndarray]:
-        pipeline, all_drawers = pipelines[number], [Frame.fuse, _doubtful, *drawers.values()]
+        pipeline = pipelines[number]
+        all_drawers: list[Drawer] = [Frame.fuse, _doubtful, *drawers.values()]
         progress(start * pipeline.pixels / len(pipeline.stack) / total)
         for fused, share, *drawn in run(
             number, pipeline, start, all_drawers, lambda n: progress(n / total)

@@ -14,6 +14,7 @@ from data_pipelines.errors import InputError
 from data_pipelines.stack import Stack
 
 _FRAMES_SAMPLED, _BLOCKS_SAMPLED = 12, 6000
+_MOST_SIGMA = 1e4  # Times the picture's range.
 _ALIKE = 1.35  # The ratio of sigmas within which frames are measured as one.
 
 
@@ -74,16 +75,22 @@ def measure_channel(
             found = noise.measure(np.concatenate([each[i][:, samples] for i in chosen]))[0]
             typical = [sampled[i] for i in chosen]
         frames = (stack.read(i)[..., samples] for i in typical)
-        is_mosaic = (found.mosaic or stack.mosaic) and own_result and not np.ndim(sigma)
+        is_mosaic = (
+            (found.mosaic or stack.mosaic) and own_result and (sigma is None or not sigma.ndim)
+        )
         if is_mosaic:
             images = (x for frame in frames for x in mosaic.phases(frame))
-            found, levels = noise.measure(np.concatenate([sample(x) for x in images]), from_sensor=True)
+            found, levels = noise.measure(
+                np.concatenate([sample(x) for x in images]), from_sensor=True
+            )
             found = dataclasses.replace(found, mosaic=True)
         elif sigma is None and own_result and (found.row_noise or found.column_noise):
             level = (x - noise.line_offsets(x, found) for x in frames)
             rest, levels = noise.measure(np.concatenate([sample(x) for x in level]))
             bands = {"row_noise": found.row_noise, "column_noise": found.column_noise}
             found = dataclasses.replace(rest, **bands)  # type: ignore[arg-type]
+        if sigma is not None and sigma.max() > _MOST_SIGMA * ((levels.high - levels.low) or 1e27):
+            raise InputError(f"sigma {sigma.max():g} is far more than this image's whole range")
         transform = noise.choose_transform(found, levels, sigma, options.data_range)
         return Part(samples, transform, is_mosaic, typical)
 

@@ -81,7 +81,7 @@ class Network:
     def calibration_for(self, noise: Noise) -> Calibration | None:
         """What makes the error bound hold 90% of the time; None if it is for other weights."""
         stored, blind = self.model.confidence.checkpoint.calibration, self.blind
-        blind |= noise.kind in ("shot", "structured")
+        blind |= noise.kind in ("shot", "structured") or noise.mosaic
         return Calibration.stored_for(stored, self.checkpoint, blind=blind)
 
     @property

@@ -146,8 +146,14 @@ class Pipeline:
         planes = source.planes(np.s_[:, :], gray=source.is_gray)
         return dataclasses.replace(source, joint=Joint(planes, np.ones_like(planes[:1])))
 
-    def _restore(self, index: int, channel: _Channel, progress: Progress) -> Frame:
-        read, planes = read_frame(self.stack, index), []
+    def _restore(
+        self,
+        index: int,
+        channel: _Channel,
+        progress: Progress,
+        read: tuple[np.ndarray, Any] | None = None,
+    ) -> Frame:
+        read, planes = read or read_frame(self.stack, index), []
         for i, (part, neighbours) in enumerate(zip(channel.parts, channel.neighbours, strict=True)):
             source = self._input_from(read, part, index)
             if neighbours:
@@ -193,6 +199,15 @@ class Pipeline:
         if channel.restored and index == channel.middle:
             return channel.restored
         return self._restore(index, channel, progress)
+
+    def preview(self, index: int, box: tuple[slice, ...]) -> Frame:
+        """A part of a frame, restored with the whole one's noise and without its neighbours."""
+        frame, hidden = read_frame(self.stack, index)
+        parts = measure_channel(self.stack, [index], self.options, own_result=True, joint=False)
+        read = frame[box], None if hidden is None else hidden[box]
+        return self._restore(
+            index, _Channel(parts, [None] * len(parts), index, None), lambda _: None, read
+        )
 
     def frames(self, progress: Progress, indices: range | None = None) -> Iterator[Frame]:
         """Some frames, or every one, in order, with only a few in memory."""

@@ -71,7 +71,7 @@ def find_events(residual: np.ndarray) -> np.ndarray:
     found = np.zeros(residual[:, 0].shape, bool)
     for step, smooth, left in blurs(residual, _SCALES):
         peaks = abs(smooth) > _THRESHOLD * _deviation(smooth, left)
-        found |= _widen(peaks.any(1), step + 1)
+        found |= _widen(np.asarray(peaks.any(1)), step + 1)
     return found
 
 

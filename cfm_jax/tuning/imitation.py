@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
+from cfm_jax.noise import fine_noise, sample_blocks
 from cfm_jax.noise.spectrum import LUMA_AND_CHROMA
 
 _SIDE, _FLAT_SHARE, _BINS = 16, 0.3, 8
@@ -37,6 +38,14 @@ def _flat_squares(deep: np.ndarray) -> list[np.ndarray]:
     detail = sum(np.diff(squares, axis=axis).var((1, 2, 3)) for axis in (2, 3))
     groups = np.array_split(squares.mean((1, 2, 3)).argsort(), min(_BINS, 1 + len(squares) // 30))
     return [x[np.argsort(np.take(detail, x))[: 1 + int(_FLAT_SHARE * len(x))]] for x in groups]
+
+
+def _removed(noisy: np.ndarray, deep: np.ndarray) -> np.ndarray:
+    """What the network took out, scaled up by any fine noise that it left in."""
+    before, taken = (
+        fine_noise(sample_blocks(np.moveaxis(x, 0, -1), 2000), True) for x in (noisy, noisy - deep)
+    )
+    return (noisy - deep) * np.float32(np.clip(before / (taken + 1e-12), 1, 3))
 
 
 def _deviation(removed: np.ndarray, deep: np.ndarray) -> np.ndarray:
@@ -88,7 +97,7 @@ def imitate(
 ) -> Imitation:
     """`denoise(i, planes)` denoises planes that have about the noise of `images[i]`."""
     deeps = [denoise(i, x) for i, x in enumerate(images)]
-    removed = [x - deep for x, deep in zip(images, deeps, strict=True)]
+    removed = list(map(_removed, images, deeps))
     deviations = list(map(_deviation, removed, deeps))
 
     flats = list(map(_flat_squares, deeps))

@@ -58,10 +58,10 @@ def _repeats(shots: list[Shot]) -> Iterator[Pair]:
     for shot in _joined(shots):
         for planes, sigma in stacks.find_repeats(*shot):
             if min(planes.shape[2:]) >= PATCH:
-                yield from (Pair(*planes[i : i + 2], sigma) for i in range(len(planes) - 1))
+                yield from (Pair(planes[i], planes[i + 1], sigma) for i in range(len(planes) - 1))
                 for count in (n for n in (2, 4, 8) if 2 * n <= len(planes)):
-                    halves = (planes[i : 2 * count : 2].mean(0) for i in (0, 1))
-                    yield Pair(*halves, sigma / count**0.5)  # type: ignore[call-arg]
+                    even, odd = (planes[i : 2 * count : 2].mean(0) for i in (0, 1))
+                    yield Pair(even, odd, sigma / count**0.5)
 
 
 def _split(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:

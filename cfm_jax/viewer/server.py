@@ -1,13 +1,16 @@
 """The viewer's HTTP side: on loopback, under a secret path, for its own page only."""
 
 import contextlib
+import mimetypes
 import secrets
 import shutil
 import socket
 import threading
 import webbrowser
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import uvicorn
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -19,9 +22,9 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cfm_jax.inference.options import Options
+from cfm_jax.inference.options import Options, is_auto
 from cfm_jax.viewer.scene import Scene, Window
-from cfm_jax.viewer.session import Session
+from cfm_jax.viewer.session import Expired, Session, Tab
 from data_pipelines import files
 from data_pipelines.errors import InputError, errors_naming, one_line
 
@@ -66,31 +69,52 @@ class _Api:
         self._session, self._uploaded = session, 0
         self._saved: dict[str, Path] = {}
 
+    def _tab(self, request: Request) -> Tab:
+        return self._session.tab(request.query_params["tab"])
+
     def _scene(self, request: Request) -> tuple[Scene, float]:
         query = request.query_params
         weight = Options(weight=float(query["weight"])).weight
-        return self._session.work(int(query["scene"])).scene, weight
+        return self._tab(request).showing(int(query["scene"])).scene, weight
+
+    def _shown(self, request: Request) -> tuple[Tab, int, Any]:
+        scene, weight = (request.query_params[name] for name in ("scene", "weight"))
+        return self._tab(request), int(scene), weight if is_auto(weight) else float(weight)
 
     async def describe(self, _: Request) -> Response:
         return JSONResponse(self._session.describe())
 
-    async def progress(self, _: Request) -> Response:
-        return JSONResponse(self._session.progress)
+    async def progress(self, request: Request) -> Response:
+        return JSONResponse(self._tab(request).progress)
 
     async def open(self, request: Request) -> Response:
-        asked = await request.json()
-        where = int(asked["file"]), int(asked["plane"]), asked["model"]
-        return JSONResponse(await run_in_threadpool(self._session.open, *where, asked))
+        arguments = self._tab(request), await request.json()
+        return JSONResponse(await run_in_threadpool(self._session.open, *arguments))
+
+    async def close(self, request: Request) -> Response:
+        self._session.close(request.query_params["tab"])
+        return Response()
 
     def draw(self, request: Request) -> Response:
         (scene, weight), query = self._scene(request), request.query_params
         window = Window(*(int(query[name]) for name in Window._fields))
-        display = (float(query[name]) for name in ("low", "high", "threshold"))
-        return Response(scene.draw(query["view"], window, weight, *display))
+        ranges = np.array(query["ranges"].split(","), float).reshape(-1, 2)
+        drawn = scene.draw(query["view"], window, weight, ranges, float(query["threshold"]))
+        return Response(drawn.tobytes())
 
     def probe(self, request: Request) -> Response:
         (scene, weight), query = self._scene(request), request.query_params
         return JSONResponse(scene.probe(int(query["x"]), int(query["y"]), weight))
+
+    def trace(self, request: Request) -> Response:
+        (tab, number, weight), query = self._shown(request), request.query_params
+        return JSONResponse(
+            self._session.trace(tab, number, int(query["x"]), int(query["y"]), weight)
+        )
+
+    def doubtful(self, request: Request) -> Response:
+        scene, weight = self._scene(request)
+        return JSONResponse(scene.doubtful(weight))
 
     def score(self, request: Request) -> Response:
         scene, weight = self._scene(request)
@@ -99,7 +123,7 @@ class _Api:
     async def upload(self, request: Request) -> Response:
         name = request.query_params["name"].replace("\\", "/").rpartition("/")[2][-200:]
         files.format_of(Path(name))
-        path, size = self._session.new_folder() / f"upload{files.suffix_of(Path(name))}", 0
+        path, size = self._session.new_folder() / Path(name).name, 0
         try:
             with path.open("wb") as file:
                 async for chunk in request.stream():
@@ -109,15 +133,17 @@ class _Api:
                             f"{name}: uploads are limited to 1 GiB; give it to cfm view"
                         )
                     file.write(chunk)
-            return JSONResponse(await run_in_threadpool(self._session.add, path, name))
+            return JSONResponse(await run_in_threadpool(self._session.library.add, path))
         except BaseException:
             self._uploaded -= size
             shutil.rmtree(path.parent)
             raise
 
-    async def save(self, request: Request) -> Response:
-        asked = await request.json()
-        path = await run_in_threadpool(self._session.save, int(asked["scene"]), asked["weight"])
+    def apply(self, request: Request) -> Response:
+        return JSONResponse(self._session.apply(*self._shown(request)))
+
+    def save(self, request: Request) -> Response:
+        path = self._session.save(*self._shown(request))
         self._saved[path.parent.name] = path
         return JSONResponse({"key": path.parent.name, "name": path.name})
 
@@ -133,12 +159,20 @@ def make_app(session: Session, port: int, secret: str) -> ASGIApp:
 
     def refuse(_: Request, error: Exception) -> Response:
         plain = isinstance(error, InputError | OSError | MemoryError)
-        return JSONResponse({"error": one_line(error) if plain else "a malformed request"}, 400)
+        message = one_line(error) if plain else "a malformed request"
+        return JSONResponse({"error": message}, 410 if isinstance(error, Expired) else 400)
 
+    # Windows takes these from its registry, where other programs often change them.
+    for suffix, kind in {
+        ".js": "text/javascript",
+        ".css": "text/css",
+        ".svg": "image/svg+xml",
+    }.items():
+        mimetypes.add_type(kind, suffix)
     api = _Api(session)
     calls = {
-        "GET": ("describe", "progress", "draw", "probe", "score", "download"),
-        "POST": ("open", "upload", "save"),
+        "GET": ("describe", "progress", "draw", "probe", "trace", "doubtful", "score", "download"),
+        "POST": ("open", "close", "upload", "save", "apply"),
     }
     routes = [
         Route(f"/api/{name}", getattr(api, name), methods=[method])

@@ -59,7 +59,7 @@ class ImageSetBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True): 
             raise InputError(f"{self.name}: has the splits {', '.join(splits)}, not {min(unknown)}")
 
         def load(image: Any) -> np.ndarray:
-            return np.atleast_3d(image) if isinstance(image, Image.Image) else read_pixels(image)
+            return read_pixels(image) if isinstance(image, Path) else np.atleast_3d(image)
 
         return [
             Example(name, *(functools.partial(load, x[k]) for k in ("image", "noisy") if k in x))

@@ -157,8 +157,9 @@ def write_picture(path: Path, like: Picture, frames: Frames, *, overwrite: bool 
         elif kind == "npy":
             npy.write(draft, stacks[0], frames[0], like.metadata)
         else:
+            (frame,) = frames[0]
             with errors_naming(path, "cannot be written", photo.Error):
-                photo.write(draft, kind, *frames[0], stacks[0], like.metadata)  # type: ignore[call-arg]
+                photo.write(draft, kind, frame, stacks[0], like.metadata)
 
 
 def write_series(

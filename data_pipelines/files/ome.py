@@ -67,7 +67,9 @@ def resolved(path: Path, xml: str) -> tuple[str, list[Path]]:
     for link in _all(document, "BinaryOnly"):
         name = PureWindowsPath(link.getAttribute("MetadataFile")).name
         named = path.parent / name  # A companion file is often saved under another UUID.
-        document = _xml_of(named if named.is_file() else _find(path.parent, name, link.getAttribute("UUID")))
+        document = _xml_of(
+            named if named.is_file() else _find(path.parent, name, link.getAttribute("UUID"))
+        )
         document.documentElement.setAttribute("UUID", own)
     document, files = minidom.parseString(own_images(document.toxml())[0]), {}
     for link in _all(document, "UUID"):

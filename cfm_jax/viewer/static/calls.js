@@ -6,10 +6,13 @@ async function checked(request) {
   });
   if (response.ok) return response;
   const reply = await response.json().catch(() => ({ error: response.statusText }));
-  throw new Error(reply.error);
+  throw Object.assign(new Error(reply.error), { expired: response.status === 410 });
 }
 
-export const address = (name, query = {}) => `api/${name}?${new URLSearchParams(query)}`;
+// The server keeps each tab's work apart under this name.
+const tab = crypto.getRandomValues(new Uint32Array(2)).join("-");
+
+export const address = (name, query = {}) => `api/${name}?${new URLSearchParams({ tab, ...query })}`;
 export const bytes = async (url) => (await checked(fetch(url))).arrayBuffer();
 export const get = async (name, query) => (await checked(fetch(address(name, query)))).json();
 

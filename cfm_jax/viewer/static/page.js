@@ -1,265 +1,283 @@
-// The controls. Names and messages only ever reach the page as text.
+// One state drives the picture, the readout, the command and Save. It is kept in the address.
 
 import { address, bytes, get, latest, post } from "./calls.js";
+import { chart, short } from "./chart.js";
+import { offer, rangeKeys, showControls, showRanges, weightOf } from "./controls.js";
+import { $, during, tell } from "./notices.js";
 import { Stage } from "./stage.js";
+import { dropped } from "./uploads.js";
 
-const $ = (id) => document.getElementById(id);
-const SETTINGS = ["file", "plane", "model", "sigma", "filter", "fusion"];
+// The parts of the state that the server makes a scene from. The rest only changes how it is drawn.
+const SETTINGS = ["file", "position", "composite", "model", "sigma", "sigma_type", "filter", "fusion", "guided", "grain", "neighbours"];
 const CURVE = Array.from({ length: 21 }, (_, i) => i / 20);
-const short = (value) => (value === null ? "NaN" : String(Number(value.toPrecision(5))));
 
-let scene = null;  // The server's account of what is shown.
-let shownWith = null;  // The controls that gave it.
-let view = "split", automatic = true, point = null, newest = 0, waiting = 0;
+const state = { file: 0, position: [], composite: false, sigma_type: null, view: "split", ranges: {}, look: null };
+let scene = null;  // The server's account of what is shown, with the `settings` that gave it.
+let opening = Promise.resolve(true);  // Whether the newest settings came to be shown.
+let library, point = null, newest = 0, unsettled = 0, writing = false, jumps = 0, remembering;
 const drawn = new Map();  // By view: the last window, and the last one that covered the picture.
 
-function complain(error) {
-  $("message-text").textContent = error.message;
-  $("message").hidden = false;
-}
+const settings = () => Object.fromEntries(SETTINGS.map((name) => [name, state[name]]));
+const at = (weight = weightOf(state, scene)) => ({ scene: scene.scene, weight });
 
-function offer(select, labels, values = labels) {
-  const before = select.value;
-  select.replaceChildren(...labels.map((label, i) => new Option(label, values[i])));
-  if (values.map(String).includes(before)) select.value = before;
-}
+// A scene that the server has dropped is made again, with no word to the user.
+const failed = (error) => (error.expired ? opening.then(() => (opening = open())) : tell([error.message]));
 
-// Shows progress for as long as `work` takes.
-async function during(label, work) {
-  waiting++;
-  $("doing").textContent = label;
-  $("progress").removeAttribute("value");
-  const timer = setInterval(async () => {
-    $("busy").hidden = false;
-    const share = await get("progress").catch(() => 0);
-    if (share > 0 && share < 1) $("progress").value = share;
-  }, 250);
-  try {
-    return await work;
-  } finally {
-    clearInterval(timer);
-    if (!--waiting) $("busy").hidden = true;
-  }
-}
-
-const at = (weight = $("weight").value) => ({ scene: scene.scene, weight });
-
-async function layer(name, window) {
-  const display = { low: $("low").value || 0, high: $("high").value || 0, threshold: $("threshold").value };
-  const weighted = !["noisy", "reliable", "deep"].includes(name);
-  const query = { ...at(weighted ? undefined : 1), view: name, ...display };
+async function layer(of, name, window) {
+  const ranges = rangeKeys(of.settings, of).flatMap((key) => state.ranges[key]);
+  const weight = ["noisy", "reliable", "deep"].includes(name) ? 1 : weightOf(state, of);
+  const query = { scene: of.scene, weight, view: name, ranges, threshold: state.threshold };
   const [look, url] = [address("draw", query), address("draw", { ...query, ...window })];
   let { last, whole } = drawn.get(name) ?? {};
   if (last?.url !== url) {
     const pixels = new ImageData(new Uint8ClampedArray(await bytes(url)), window.width);
     last = { ...window, url, look, bitmap: await createImageBitmap(pixels) };
   }
-  const covers = ["width", "height"].every((side) => window[side] * window.reduction >= scene[side]);
+  const covers = ["width", "height"].every((side) => window[side] * window.reduction >= of[side]);
   if (covers) whole = last;
   drawn.set(name, { last, whole });
   return whole?.look === look && !covers ? [whole, last] : [last];
 }
 
 const draw = latest(async () => {
-  const window = scene && stage.window();
+  const [of, window] = [scene, scene && stage.window()];
   if (!window) return;
-  const state = { ...at(), view };
-  const names = view === "split" ? ["noisy", "fused"] : [view];
-  const layers = await Promise.all(names.map((name) => layer(name, window)));
-  if (state.scene !== scene.scene) return;
+  const shown = { ...at(), view: state.view, file: of.settings.file, partial: of.partial };
+  const names = state.view === "split" ? ["noisy", "fused"] : [state.view];
+  const layers = await during("Drawing", Promise.all(names.map((name) => layer(of, name, window))));
+  if (of !== scene) return;
   stage.layers = layers;
   stage.paint();
-  Object.assign($("canvas").dataset, state);
-}, complain);
+  Object.assign($("canvas").dataset, shown);
+}, failed);
 
 const probe = latest(async () => {
-  if (!point) return void ($("probe").textContent = "");
-  const asked = point;
-  const { noisy, fused, confidence, bound } = await get("probe", { ...at(), ...asked });
-  $("probe").textContent = [
-    `x ${asked.x}, y ${asked.y}`,
-    `${noisy.map(short).join(" ")} → ${fused.map(short).join(" ")}`,
-    `confidence ${confidence.toFixed(3)}`,
-    bound === null ? "no error bound" : `error under ${short(Number(bound.toPrecision(3)))} (90%)`,
-  ].join("  ·  ");
+  const where = point;
+  const found = where && scene && (await get("probe", { ...at(), ...where }).catch(() => null));
+  const values = (name) => found[name].map((value) => short(value)).join(" ");
+  const parts = !found ? [] : [
+    `x ${where.x}, y ${where.y}`,
+    `${values("noisy")} → ${values("fused")}`,
+    found.bound === null ? "no error bound" : `error under ${short(found.bound, 3)} (90%)`,
+    `doubt ${short(100 * found.doubt, 2)}%`,
+  ];
+  $("probe").replaceChildren(...parts.map((textContent) => Object.assign(document.createElement("span"), { textContent })));
+}, failed);
+
+const trace = latest(async () => {
+  if (!scene?.axes.some(({ name, size }) => size > 1 && !["Series", "Channel"].includes(name))) return void ($("tracing").hidden = true);
+  const found = point && (await during("Denoising the other planes", get("trace", { ...at(), ...point })));
+  if (!found) return;
+  const line = (value) => found.points.map((values, i) => [found.first + i + 1, value(values)]);
+  const edge = (sign) => line(({ fused: [value], bound }) => value && value + sign * bound);
+  const lines = { band: [...edge(1), ...edge(-1).reverse()], faint: line((x) => x.noisy[0]), main: line((x) => x.fused[0]) };
+  chart($("trace"), lines, { label: found.axis.toLowerCase(), mark: found.at + 1 });
+  $("tracing").hidden = false;
 }, () => {});
 
 const score = latest(async () => {
-  if (!scene.reference) return;
+  const of = scene;
+  if (!of?.reference) return;
   const [psnr, ssim] = await get("score", at());
   $("psnr").textContent = `PSNR ${psnr?.toFixed(2) ?? "–"} dB`;
   $("ssim").textContent = `SSIM ${ssim?.toFixed(4) ?? "–"}`;
-}, complain);
+  of.curve ??= [];
+  for (const weight of CURVE.slice(of.curve.length)) {
+    if (of === scene) of.curve.push([weight, (await get("score", at(weight)))[0]]);
+  }
+  if (of === scene) chart($("psnr-chart"), { main: of.curve }, { label: "PSNR by weight", mark: weightOf(state, of) });
+}, failed);
 
-const curve = latest(async () => {
-  const [of, scores] = [scene, []];
-  if (!of.reference) return;
-  for (const weight of CURVE) if (scene === of) scores.push(await get("score", at(weight)));
-  if (scene !== of) return;
-  ["psnr-curve", "ssim-curve"].forEach((id, metric) => {
-    const values = scores.map((pair) => pair[metric]);
-    const [low, high] = [Math.min(...values), Math.max(...values)];
-    const points = values.map((value, i) => `${100 * CURVE[i]},${(26 * (high - value)) / (high - low || 1)}`);
-    $(id).setAttribute("points", points.join(" "));
-  });
-}, complain);
+function remember() {
+  clearTimeout(remembering);
+  const write = () => history.replaceState(null, "", `#${encodeURIComponent(JSON.stringify(state))}`);
+  remembering = setTimeout(write, 80);  // Browsers limit how often the address may change.
+}
 
 const stage = new Stage($("canvas"), $("divider"), {
   onMove() {
     $("zoom").value = `${Math.round(100 * stage.zoom)}%`;
+    state.look = stage.look;
+    remember();
     draw();
   },
   onPoint(where) {
     point = where;
     probe();
+    trace();
   },
 });
 
-function weightChanged() {
-  if (!scene) return;
-  if (automatic) $("weight").value = scene.weight;
-  const weight = $("weight").valueAsNumber;
-  $("weight-value").value = `${automatic ? "auto " : ""}${weight.toFixed(2)}`;
-  $("command").textContent = scene.command + (automatic ? "" : ` --weight=${weight}`);
-  for (const end of ["x1", "x2"]) $("cursor").setAttribute(end, 100 * weight);
+function render() {
+  if (scene && !scene.partial && state.view === "error" && !scene.reference) state.view = "fused";
+  showControls(state, scene, change);
+  if (scene?.settings.file === state.file) showRanges(state, scene, change);
+  $("save").disabled = !(scene || unsettled) || writing;
+  $("apply").disabled = $("save").disabled;
+  $("apply").hidden = library.on_disk < 2;
+  remember();
   draw().then(score);
+  probe();
+  trace();
 }
 
-function setView(name) {
-  view = name;
-  for (const button of $("views").children) button.ariaPressed = button.dataset.view === name;
-  $("legend").hidden = name !== "confidence";
-  $("threshold-value").value = `threshold ${$("threshold").value}`;
-  draw();
+function show(next) {
+  const first = !scene && state.look;
+  if (!next.sigma_given) Object.assign(state, { sigma: "auto", sigma_type: null });
+  state.position = next.position;
+  scene = { ...next, settings: settings() };
+  rangeKeys(state, scene).forEach((key, i) => (state.ranges[key] ??= scene.ranges[i].map((x) => Number(short(x, 7)))));
+  stage.show(scene, first || (scene.partial && [1, 0.5, 0.5]));
+  render();
 }
 
-function show(next, controls) {
-  const before = scene;
-  if (controls.file !== shownWith?.file || before.low !== next.low || before.high !== next.high) {
-    [$("low").value, $("high").value] = [short(next.low), short(next.high)];
-  }
-  [scene, shownWith] = [next, controls];
-  offer($("filter"), scene.filters, ["", ...scene.filters.slice(1)]);
-  $("filter").value = scene.filters.indexOf(controls.filter) > 0 ? controls.filter : "";
-  $("planes").hidden = scene.planes < 2;
-  $("plane").max = scene.planes - 1;
-  $("plane-number").value = `${Number(controls.plane) + 1} / ${scene.planes}`;
-  $("auto").style.left = `${100 * scene.weight}%`;
-  $("found").textContent =
-    `Noise: ${scene.description}. Model: ${scene.model ?? "another tool"}.` +
-    (scene.calibrated ? "" : " Confidence is not calibrated for this network, so there is no error bound.");
-  $("quality").hidden = $("views").lastElementChild.hidden = !scene.reference;
-  $("save").disabled = false;
-  stage.show(scene);
-  setView(view === "error" && !scene.reference ? "fused" : view);
-  weightChanged();
-  curve();
-}
-
-async function open(filter = $("filter").value) {
-  const mine = ++newest;
-  if ($("file").value !== shownWith?.file) $("plane").value = 0;
-  const controls = { ...Object.fromEntries(SETTINGS.map((id) => [id, $(id).value])), filter, guided: $("guided").checked };
-  if (shownWith && controls.file !== shownWith.file && scene.filters.length === 2) controls.filter = "";
-  const text = controls.sigma.trim() || "auto";
-  const asked = { ...controls, sigma: Number.isFinite(Number(text)) ? Number(text) : text, filter: controls.filter || null };
+async function open() {
+  const mine = ++newest, asked = settings();
+  unsettled++;
   try {
-    const next = await during("Denoising. A new size compiles first.", post("open", asked));
-    if (mine !== newest) return;
-    show(next, controls);
+    // A large picture comes in two steps: the part in view, and then all of it.
+    for (let centre = state.look?.slice(1) ?? [0.5, 0.5]; ; centre = null) {
+      const next = await during(centre ? "Denoising. A new size compiles first." : "Denoising the rest", post("open", { ...asked, centre }));
+      if (mine !== newest) return false;
+      show(next);
+      if (!next.partial) break;
+    }
     // The first weight between the ends compiles the fusion; better now than under the user's hand.
     const window = stage.window();
-    if (window) bytes(address("draw", { ...at(0.5), ...window, view: "fused", low: 0, high: 1, threshold: 1 })).catch(() => {});
+    if (window) bytes(address("draw", { ...at(0.5), ...window, view: "fused", ranges: scene.ranges.flat(), threshold: 1 })).catch(() => {});
+    return true;
   } catch (error) {
-    if (mine !== newest) return;
-    complain(error);
-    // The list stays on a bad file, so that the keys can step past it.
-    if (shownWith) for (const id of SETTINGS.slice(1)) $(id).value = shownWith[id];
+    if (mine !== newest) return false;
+    tell([error.message]);
+    // Bad settings are undone. The list stays on a bad file, so that the keys can step past it.
+    if (scene?.settings.file === state.file) Object.assign(state, scene.settings);
+    else stage.show((scene = null));
+    return false;
+  } finally {
+    unsettled--;
+    render();
+  }
+}
+
+function change(changes) {
+  if ("file" in changes) {
+    Object.assign(state, { position: [], filter: scene?.filters.length === 2 ? null : state.filter });
+  }
+  Object.assign(state, changes);
+  if (SETTINGS.some((name) => name in changes)) {
+    tell([]);
+    opening = open();
+  }
+  render();
+}
+
+// Calls the server on the newest settings once they are shown, unless they fail; one call at a time.
+async function write(label, call, work) {
+  if (writing) return;
+  writing = true;
+  render();
+  try {
+    let shown = true;
+    for (let awaited; unsettled && awaited !== opening; ) shown = await (awaited = opening);
+    if (shown) work(await during(label, post(call, {}, at(state.weight))));
+  } catch (error) {
+    tell([error.message]);
+    if (error.expired) opening = open();
+  } finally {
+    writing = false;
+    render();
   }
 }
 
 async function listFiles() {
-  const description = await get("describe");
-  offer($("file"), description.files, [...description.files.keys()]);
-  return description;
+  library = await get("describe");
+  offer($("file"), library.files, [...library.files.keys()]);
 }
 
 async function upload(files) {
-  let added = null;
-  $("message").hidden = true;
-  for (const file of files) {
-    added = (await during("Reading", post("upload", file, { name: file.name })).catch(complain)) ?? added;
+  const [added, errors] = [[], []];
+  for (const file of await files) {
+    await during("Reading", post("upload", file, { name: file.name })).then((n) => added.push(n), (e) => errors.push(e.message));
   }
-  if (added === null) return;
   await listFiles();
-  $("file").value = added;
-  open();
+  if (added.length) change({ file: added[0] });
+  tell(errors);
 }
 
-async function save() {
-  const weight = automatic ? "auto" : $("weight").valueAsNumber;
-  const { key, name } = await during("Saving", post("save", at(weight)));
-  Object.assign(document.createElement("a"), { href: address("download", { key }), download: name }).click();
+async function jump() {
+  const places = await get("doubtful", at());
+  const [x, y] = places[jumps++ % places.length];
+  stage.lookAt(Math.max(stage.zoom, 4), x / scene.width, y / scene.height);
+  point = { x, y };
+  probe();
 }
 
-function step(id, by) {
-  const control = $(id), last = id === "file" ? control.length - 1 : Number(control.max);
-  const next = Number(control.value) + by;
-  if (next < 0 || next > last) return;
-  control.value = next;
-  control.onchange();
+function step(by) {
+  const names = ["Time", "Depth", "Plane", "Channel", "Series"];
+  const axes = names.map((name) => scene?.axes.findIndex((axis) => axis.name === name && axis.size > 1));
+  const axis = axes.find((number) => number >= 0), next = state.position[axis] + by;
+  if (next >= 0 && next < scene.axes[axis].size) change({ position: state.position.with(axis, next) });
 }
 
-for (const id of [...SETTINGS, "guided"]) {
-  $(id).onchange = () => {
-    $("message").hidden = true;
-    open();
-  };
-}
-$("weight").oninput = () => {
-  automatic = false;
-  weightChanged();
+$("file").onchange = () => change({ file: Number($("file").value) });
+for (const id of ["model", "fusion"]) $(id).onchange = () => change({ [id]: $(id).value });
+for (const id of ["guided", "composite"]) $(id).onchange = () => change({ [id]: $(id).checked });
+for (const id of ["weight", "threshold", "grain"]) $(id).oninput = () => change({ [id]: $(id).valueAsNumber });
+$("filter").onchange = () => change({ filter: $("filter").value || null });
+$("neighbours").onchange = () => change({ neighbours: $("neighbours").selectedIndex ? Number($("neighbours").value) : "auto" });
+$("sigma").oninput = () => ($("sigma").dataset.typing = "yes");
+$("sigma").onchange = () => {
+  const text = $("sigma").value.trim().toLowerCase().replace(",", ".") || "auto";
+  delete $("sigma").dataset.typing;
+  change({ sigma: Number.isFinite(Number(text)) ? Number(text) : text, sigma_type: scene?.dtype ?? null });
 };
-$("auto").onclick = () => {
-  automatic = true;
-  weightChanged();
-};
-$("low").oninput = $("high").oninput = $("threshold").oninput = () => setView(view);
-$("views").onclick = ({ target }) => target.dataset.view && setView(target.dataset.view);
-$("fit").onclick = () => scene && stage.fit();
+$("auto").onclick = () => change({ weight: "auto" });
+$("views").onclick = ({ target }) => target.dataset.view && change({ view: target.dataset.view });
+$("fit").onclick = () => stage.fit();
 $("actual").onclick = () => stage.zoomBy(1 / stage.zoom);
-$("dismiss").onclick = () => ($("message").hidden = true);
-$("save").onclick = () => save().catch(complain);
+$("save").onclick = ({ detail }) => detail > 1 || write("Saving", "save", ({ key, name }) => {
+  tell([]);
+  Object.assign(document.createElement("a"), { href: address("download", { key }), download: name }).click();
+});
+$("apply").onclick = ({ detail }) => detail > 1 || write("Denoising every file", "apply", ({ written, errors }) => {
+  tell([`Wrote ${written.length} of ${library.on_disk} files${written.length ? `, such as ${written[0]}` : ""}.`, ...errors], !errors.length);
+});
 $("choose").onclick = () => $("upload").click();
-$("upload").onchange = () => upload([...$("upload").files]).catch(complain).then(() => ($("upload").value = ""));
+$("upload").onchange = () => upload([...$("upload").files]).catch(failed).then(() => ($("upload").value = ""));
 document.ondragover = document.ondragleave = document.ondrop = (event) => {
   event.preventDefault();
   document.body.classList.toggle("dropping", event.type === "dragover");
-  if (event.type === "drop") upload([...event.dataTransfer.files]).catch(complain);
+  if (event.type === "drop") upload(dropped(event.dataTransfer)).catch(failed);
 };
+// A slider that was dragged gives the arrow keys back. One that was reached by Tab keeps them.
+document.onpointerup = () => document.activeElement.type === "range" && setTimeout(() => document.activeElement.blur());
 document.onkeydown = (event) => {
-  const arrow = { ArrowLeft: ["file", -1], ArrowRight: ["file", 1], ArrowUp: ["plane", -1], ArrowDown: ["plane", 1] }[event.key];
-  const typing = event.target.matches(arrow ? "input:not([type=checkbox]), select" : "#sigma, [type=number]");
+  const [x, y] = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
+  const typing = event.target.matches(x === undefined ? "#sigma, [type=number]" : "input:not([type=checkbox]), select, #divider");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const button = $("views").children[Number(event.key) - 1];
-  if (arrow) step(...arrow);
-  else if (button && !button.hidden) setView(button.dataset.view);
+  if (x !== undefined && event.shiftKey) stage.panBy(-80 * x, -80 * y);
+  else if (x) state.file + x in library.files && change({ file: state.file + x });
+  else if (y) step(y);
+  else if (button && !button.hidden) change({ view: button.dataset.view });
   else if ("+=-".includes(event.key)) stage.zoomBy(event.key === "-" ? 0.5 : 2);
+  else if (event.key.toLowerCase() === "d" && scene) jump().catch(failed);
   else return;
   event.preventDefault();
 };
+addEventListener("pagehide", () => navigator.sendBeacon(address("close")));
 
 try {
-  const { models, fusions, start, threshold } = await listFiles();
-  offer($("model"), models);
-  offer($("fusion"), fusions);
-  automatic = start.weight === "auto";
-  if (!automatic) $("weight").value = start.weight;
-  $("sigma").value = start.sigma === "auto" ? "" : start.sigma;
-  $("fusion").value = start.fusion;
-  $("guided").checked = start.guided;
-  $("threshold").value = threshold;
-  open(start.filter ?? "");
+  await listFiles();
+  offer($("model"), library.models);
+  offer($("fusion"), library.fusions);
+  Object.assign(state, library.start);
+  try {
+    Object.assign(state, JSON.parse(decodeURIComponent(location.hash.slice(1))));
+  } catch {
+    // A new page has no state in its address.
+  }
+  opening = open();
 } catch (error) {
-  complain(error);
+  failed(error);
 }

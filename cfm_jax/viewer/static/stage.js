@@ -21,54 +21,92 @@ export class Stage {
       canvas.height = canvas.clientHeight * devicePixelRatio;
       if (this.picture) this.fitted ? this.fit() : this.moved(this.matrix);
     }).observe(canvas);
-    canvas.addEventListener("wheel", (event) => {
+    const within = (event) => {
+      const box = canvas.getBoundingClientRect();
+      return { x: event.clientX - box.left, y: event.clientY - box.top };
+    };
+    canvas.parentElement.addEventListener("wheel", (event) => {
       event.preventDefault();
-      this.zoomBy(2 ** (-clamp(event.deltaY, -100, 100) / 250), event.offsetX, event.offsetY);
+      const { x, y } = within(event);
+      this.zoomBy(2 ** (-clamp(event.deltaY, -100, 100) / 250), x, y);
     }, { passive: false });
-    for (const element of [canvas, divider]) {
-      element.onpointerdown = (event) => element.setPointerCapture(event.pointerId);
-    }
-    canvas.onpointermove = (event) => {
-      if (!this.picture) return;
-      if (event.buttons) {
-        this.moved(new DOMMatrix().translate(event.movementX, event.movementY).multiply(this.matrix));
-      }
-      const { x, y } = this.matrix.inverse().transformPoint({ x: event.offsetX, y: event.offsetY });
-      const inside = x >= 0 && y >= 0 && x < this.picture.width && y < this.picture.height;
+
+    const held = new Map();  // Each pressed pointer's last place. Two of them pinch.
+    const point = (where) => {
+      const { x, y } = this.matrix.inverse().transformPoint(where);
+      const inside = x >= 0 && y >= 0 && x < this.picture?.width && y < this.picture.height;
       onPoint(inside ? { x: Math.floor(x), y: Math.floor(y) } : null);
     };
-    divider.onpointermove = (event) => {
-      if (!event.buttons) return;
-      const box = canvas.getBoundingClientRect();
-      this.split = clamp((event.clientX - box.left) / box.width, 0.02, 0.98);
+    canvas.onpointerdown = (event) => {
+      canvas.setPointerCapture(event.pointerId);
+      held.set(event.pointerId, within(event));
+      point(within(event));
+    };
+    canvas.onpointerup = canvas.onpointercancel = (event) => held.delete(event.pointerId);
+    canvas.onpointermove = (event) => {
+      const [now, before] = [within(event), held.get(event.pointerId)];
+      if (before) {
+        const other = [...held.values()].find((place) => place !== before);
+        const apart = (place) => Math.max(1, Math.hypot(place.x - other.x, place.y - other.y));
+        if (other) this.zoomBy(apart(now) / apart(before), other.x, other.y);
+        else this.panBy(now.x - before.x, now.y - before.y);
+        held.set(event.pointerId, now);
+      }
+      point(now);
+    };
+
+    const moveSplit = (split) => {
+      this.split = clamp(split, 0.02, 0.98);
       this.paint();
     };
+    divider.onpointerdown = (event) => {
+      event.preventDefault();  // It would take the arrow keys from the page.
+      divider.setPointerCapture(event.pointerId);
+    };
+    divider.onpointermove = (event) => event.buttons && moveSplit(within(event).x / canvas.clientWidth);
+    divider.onkeydown = ({ key }) => moveSplit(this.split + ({ ArrowLeft: -0.05, ArrowRight: 0.05 }[key] ?? 0));
   }
 
   get zoom() {
     return Math.hypot(this.matrix.a, this.matrix.b);
   }
 
-  show(picture) {
-    const same = ["width", "height", "orientation"].every((key) => picture[key] === this.picture?.[key]);
+  // The zoom, and the picture's point in the middle as shares of its sides; null if it just fits.
+  get look() {
+    if (this.fitted) return null;
+    const { x, y } = this.matrix.inverse().transformPoint({ x: this.canvas.clientWidth / 2, y: this.canvas.clientHeight / 2 });
+    return [this.zoom, x / this.picture.width, y / this.picture.height];
+  }
+
+  // A picture of the same size as the last stays where that was. Another gets `look`.
+  show(picture, look) {
+    const same = ["width", "height", "orientation"].every((key) => picture?.[key] === this.picture?.[key]);
     this.picture = picture;
     if (same) return;
     this.layers = [];
-    this.fit();
+    this.paint();
+    if (picture) look ? this.lookAt(...look) : this.fit();
+  }
+
+  lookAt(zoom, across, down, fitted = false) {
+    const { width, height, orientation } = this.picture;
+    const matrix = new DOMMatrix()
+      .translate(this.canvas.clientWidth / 2, this.canvas.clientHeight / 2)
+      .scale(zoom)
+      .multiply(new DOMMatrix([...(UPRIGHT[orientation - 1] ?? UPRIGHT[0]), 0, 0]))
+      .translate(-width * across, -height * down);
+    this.moved(matrix, fitted);
   }
 
   fit() {
+    if (!this.picture) return;
     const { width, height, orientation } = this.picture;
     const [across, down] = orientation > 4 ? [height, width] : [width, height];
-    const { clientWidth, clientHeight } = this.canvas;
-    this.moved(
-      new DOMMatrix()
-        .translate(clientWidth / 2, clientHeight / 2)
-        .scale(Math.min(clientWidth / across, clientHeight / down))
-        .multiply(new DOMMatrix([...(UPRIGHT[orientation - 1] ?? UPRIGHT[0]), 0, 0]))
-        .translate(-width / 2, -height / 2),
-    );
-    this.fitted = true;
+    this.lookAt(Math.min(this.canvas.clientWidth / across, this.canvas.clientHeight / down), 0.5, 0.5, true);
+  }
+
+  panBy(x, y) {
+    if (this.picture) this.moved(new DOMMatrix().translate(x, y).multiply(this.matrix));
   }
 
   zoomBy(factor, x = this.canvas.clientWidth / 2, y = this.canvas.clientHeight / 2) {
@@ -77,9 +115,8 @@ export class Stage {
     this.moved(new DOMMatrix().scale(allowed, allowed, 1, x, y).multiply(this.matrix));
   }
 
-  moved(matrix) {
-    this.matrix = matrix;
-    this.fitted = false;
+  moved(matrix, fitted = false) {
+    Object.assign(this, { matrix, fitted });
     this.paint();
     this.onMove();
   }
@@ -114,6 +151,7 @@ export class Stage {
       context.restore();
     });
     divider.hidden = this.layers.length < 2;
+    divider.setAttribute("aria-valuenow", Math.round(100 * this.split));
     divider.style.left = `${100 * this.split}%`;
   }
 }

@@ -36,7 +36,8 @@ def read(path: Path, *_: object) -> Iterator[Picture]:
         loops = [axis for axis in sizes if axis != "C"]
 
         def read_plane(place: dict[str, int]) -> np.ndarray:
-            index = np.ravel_multi_index([0, *map(place.get, loops)], [1, *map(sizes.get, loops)])  # type: ignore[arg-type, call-overload]
+            wanted = [0, *(place[axis] for axis in loops)]
+            index = np.ravel_multi_index(wanted, [1, *(sizes[axis] for axis in loops)])
             frame = file.read_frame(int(index))
             frame = frame[place["C"]] if "C" in sizes else frame
             return frame[..., ::-1] if file.is_rgb else frame

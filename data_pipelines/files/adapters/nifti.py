@@ -15,7 +15,7 @@ from data_pipelines.stack import Stack, from_array
 
 @contextlib.contextmanager
 def read(path: Path, *_: object) -> Iterator[Picture]:
-    """Slices are the first two axes. A fourth is time only if the header gives it a unit of time."""
+    """Slices are the first two axes. A fourth is time only if the header gives it such a unit."""
     image: Any = nibabel.load(path)
     stored = np.asanyarray(image.dataobj.get_unscaled()).T
     scaling = Scaling(stored.dtype, image.dataobj.slope, image.dataobj.inter)

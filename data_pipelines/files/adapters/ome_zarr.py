@@ -38,7 +38,9 @@ def _images(group: Any) -> Iterator[_Image]:
             yield from _images(child) if name != "labels" else ()
         return
     (pyramid, *_), steps = attributes["multiscales"], {}
-    axes = [{"name": x} if isinstance(x, str) else x for x in pyramid.get("axes", "tczyx")]
+    axes: list[Any] = [
+        {"name": x} if isinstance(x, str) else x for x in pyramid.get("axes", "tczyx")
+    ]
     kinds = {"time": "T", "channel": "C"}
     letters = "".join(kinds.get(x.get("type"), x["name"][0].upper()) for x in axes)
     transforms = [

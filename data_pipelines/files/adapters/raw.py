@@ -80,9 +80,9 @@ def _dng_tags(path: Path, raw: Any) -> list[tuple[Any, ...]]:
     ]
     if path.suffix.lower() == ".dng":
         with tifffile.TiffFile(path) as tiff:
-            first = tiff.pages.first
+            first: Any = tiff.pages.first
             pages = [first, *(x for x in first.pages or () if x.photometric == _CFA)]
-            tags += [x.astuple() for page in pages for x in page.tags if x.code in _CARRIED]  # type: ignore[union-attr]
+            tags += [x.astuple() for page in pages for x in page.tags if x.code in _CARRIED]
     return list({tag[0]: tag for tag in tags}.values())
 
 
@@ -118,7 +118,7 @@ def read(path: Path, *_: object) -> Iterator[Picture]:
     """A sensor without a 2x2 mosaic of red, green and blue, such as X-Trans, is developed first."""
     with contextlib.ExitStack() as files:
         try:
-            raw = files.enter_context(rawpy.imread(io.BytesIO(path.read_bytes())))
+            raw: Any = files.enter_context(rawpy.imread(io.BytesIO(path.read_bytes())))
             raw.unpack()
         except rawpy.LibRawError as error:
             raise InputError("is damaged, or is from a camera that LibRaw does not know") from error

@@ -1,4 +1,4 @@
-"""What the microscopes' formats share: named axes, of which OME knows only time, depth and channel."""
+"""What microscopes' formats share: named axes, of which OME knows only T, Z and C."""
 
 import dataclasses
 import functools

@@ -1,0 +1,1 @@
+"""The napari plugin. It uses only the public API."""

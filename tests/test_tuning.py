@@ -1,0 +1,105 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_refused, noisy, picture, psnr, to_8_bits
+from scipy import ndimage
+
+import cfm_jax
+from cfm_jax import checkpoints
+from cfm_jax.tuning import check, imitation, lessons, sources
+from data_pipelines.files import write_pixels
+
+CLEAN = [ndimage.gaussian_filter(picture(256, 256, gray=True, left=x), 1) for x in (0, 300)]
+
+
+def correlated(clean, seed):
+    grain = ndimage.gaussian_filter(noisy(0 * clean, 1, seed), 0.6)
+    return clean + 10 * grain / grain.std()
+
+
+@pytest.fixture(scope="module")
+def singles(denoiser):
+    material = sources.read(denoiser, [correlated(x, i) for i, x in enumerate(CLEAN)], "auto")
+    return material.network, lessons.prepare(material)
+
+
+def test_imitated_noise_has_the_real_strength_and_correlation(denoiser):
+    real = correlated(CLEAN[0], 0)[None].astype("f4") / 255
+    network = denoiser.network(known=False)
+    bank, (deviation,) = imitation.imitate([real], lambda _, x: network.predict_planes(x, 0.04))
+    ours, theirs = deviation * imitation.tiled(bank, real), real - CLEAN[0][None] / 255
+    for lag in range(3):
+        expected = np.mean(theirs * np.roll(theirs, lag, 1))
+        assert np.mean(ours * np.roll(ours, lag, 1)) == pytest.approx(
+            expected, abs=0.15 * theirs.var()
+        )
+
+
+def test_repeats_are_found_in_stacks_and_in_files_but_not_among_other_images(denoiser, singles):
+    frames = [noisy(CLEAN[0], seed=i) for i in range(4)]
+    for images, axis in (([np.stack(frames)], None), (frames, "auto")):
+        assert lessons.prepare(sources.read(denoiser, images, axis)).task.bank is None
+    assert singles[1].task.bank is not None
+
+
+def test_the_check_tells_better_weights_from_worse_without_clean_images(singles, tmp_path):
+    network, lesson = singles
+    params = network.checkpoint.variables["params"]
+    timid = {**params, "tail": {name: 0.6 * x for name, x in params["tail"].items()}}
+    worse = checkpoints.Checkpoint(
+        network.checkpoint.config,
+        {"params": timid},
+        True,
+        blind_sigma=network.checkpoint.blind_sigma,
+    )
+    gain, is_clear = check.compare(network, worse, lesson, tmp_path / "a.png")
+    assert gain < -1 and not is_clear
+    gain, is_clear = check.compare(
+        cfm_jax.load(worse).network(), network.checkpoint, lesson, tmp_path / "a.png"
+    )
+    assert gain > 1 and is_clear
+
+
+def test_tuning_mends_a_poor_network_and_keeps_its_bound(denoiser, tmp_path):
+    network = denoiser.network()
+    params = network.checkpoint.variables["params"]
+    timid = {**params, "tail": {name: 0.7 * x for name, x in params["tail"].items()}}
+    start = checkpoints.Checkpoint(network.checkpoint.config, {"params": timid})
+    rating = network.model.confidence.checkpoint
+    tables = {**rating.calibration, "denoiser": start.identity}
+    rating = checkpoints.Checkpoint(rating.config, rating.variables, calibration=tables)
+    checkpoints.save_model(tmp_path / "poor", [(start, rating)])
+    images = [noisy(x, seed=i) for i, x in enumerate(CLEAN)]
+    outcome = cfm_jax.tune(images, tmp_path / "mine", model=tmp_path / "poor", steps=40)
+    before, after = (
+        cfm_jax.load(tmp_path / x).restore(images[0], weight=1) for x in ("poor", "mine")
+    )
+    gain = psnr(after.image, CLEAN[0]) - psnr(before.image, CLEAN[0])
+    assert outcome.tuned and gain > 0.5
+    assert outcome.gain == pytest.approx(gain, rel=0.5)
+    assert after.error_bound is not None
+    assert (tmp_path / "mine/training/before-after.png").is_file()
+
+
+def test_a_saved_model_holds_both_networks(denoiser, tmp_path):
+    denoiser.save(tmp_path / "copy")
+    copy = cfm_jax.load(tmp_path / "copy")
+    for image in (noisy(CLEAN[0]), correlated(CLEAN[0], 0)):
+        np.testing.assert_array_equal(
+            copy.restore(image).error_bound, denoiser.restore(image).error_bound
+        )
+
+
+def test_bad_input_gets_one_line_and_leaves_nothing(cfm):
+    image = to_8_bits(noisy(CLEAN[0]))
+    write_pixels(Path("tiny.png"), image[:20, :20])
+    write_pixels(Path("small.png"), image[:100, :100])
+    write_pixels(Path("deep.tif"), image.astype("u2"))
+    Path("broken.png").write_bytes(b"no")
+    assert_refused(cfm("tune", "tiny.png", "-o", "mine"), "64 pixels")
+    assert_refused(cfm("tune", "small.png", "-o", "mine"), "65,536")
+    assert_refused(cfm("tune", "small.png", "deep.tif", "-o", "mine"), "deep.tif is uint16")
+    assert_refused(cfm("tune", "small.png", "broken.png", "-o", "mine"), "broken.png")
+    assert_refused(cfm("tune", "deep.tif", "-o", "."), "exists already")
+    assert not Path("mine").exists()
