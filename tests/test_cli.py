@@ -85,8 +85,8 @@ def test_maps(cfm, denoiser):
     np.testing.assert_allclose(tifffile.imread("b.png-error-bound.tif"), result.error_bound, 1e-6)
     assert cfm("denoise", "a.png", "--confidence-map", "c.png")[0] == 0
     red, green, _ = np.asarray(opened("c.png"), int)[4::8, 4::8].transpose(2, 0, 1)
-    clear = abs(result.confidence - 0.95) > 0.002
-    np.testing.assert_array_equal((green > red)[clear], (result.confidence > 0.95)[clear])
+    clear = abs(result.doubt - 0.026) > 0.0002
+    np.testing.assert_array_equal((green > red)[clear], (result.doubt < 0.026)[clear])
 
 
 def test_fluorescence_channels_are_denoised_alone(cfm, denoiser):
@@ -100,7 +100,8 @@ def test_fluorescence_channels_are_denoised_alone(cfm, denoiser):
     assert status == 0
     assert [c["sigma"] for c in json.loads(out)["channels"]] == pytest.approx([20, 300], rel=0.15)
     np.testing.assert_array_equal(
-        tifffile.imread("a-denoised.tif")[:, 1], denoiser(stack[:, 1], channel_axis=None)
+        tifffile.imread("a-denoised.tif")[:, 1],
+        denoiser(stack[:, 1], channel_axis=None, neighbours=12),
     )
     assert tifffile.imread("c.tif").shape == (3, 2, 12, 14)
 

@@ -36,7 +36,7 @@ def commands(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_examples_work(page, cfm, untrained):
-    """Commands that denoise are run. Those that would serve, or take minutes, are parsed."""
+    """Commands that denoise are run. Slow ones, and ones on instruments' files, are parsed."""
     image = Image.fromarray(to_8_bits(noisy(picture())))
     for name in (
         "photo.jpg",
@@ -44,6 +44,10 @@ def test_a_pages_examples_work(page, cfm, untrained):
         "cells.tif",
         "shoot/a.png",
         "other.png",
+        "new.tif",
+        "movie.tif",
+        "frames/1.png",
+        "frames/2.png",
         "cfm_jax/sample.png",
     ):
         Path(name).parent.mkdir(exist_ok=True)
@@ -52,7 +56,8 @@ def test_a_pages_examples_work(page, cfm, untrained):
     shutil.copytree(untrained, "runs/mine")
     for arguments in commands(page):
         make_parser().parse_args(arguments)
-        if arguments[0] in ("denoise", "fuse", "export"):
+        is_special = any(x.endswith((".czi", ".zarr")) for x in arguments)
+        if arguments[0] in ("denoise", "fuse", "export") and not is_special:
             assert cfm(*arguments)[0] == 0, arguments
     names = {}
     for code in blocks(page, "python"):

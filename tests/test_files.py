@@ -208,7 +208,7 @@ def test_ome_tiff_with_two_series():
             writer.write(
                 pixels, metadata={"axes": axes, "PhysicalSizeX": 0.1, "PhysicalSizeXUnit": "µm"}
             )
-    assert convert("a.ome.tif", "b.ome.tif").channel_axis == 0
+    assert convert("a.ome.tif", "b.ome.tif").axes.index("C") == 0
     with tifffile.TiffFile("b.ome.tif") as b:
         assert 'PhysicalSizeX="0.1" PhysicalSizeXUnit="µm"' in b.ome_metadata
         for out, (axes, pixels) in zip(b.series, series.items(), strict=True):
@@ -228,7 +228,7 @@ def test_one_position_of_several_and_an_incomplete_series():
     for name, planes in (("1.tif", 6), ("short.tif", 8)):
         xml = f'<?xml version="1.0"?><OME UUID="u1">{image(0, 6)}{image(1, planes)}</OME>'
         tifffile.imwrite(name, random((6, 9, 7)), description=xml, metadata=None)
-    assert convert("1.tif", "b.tif").channel_axis == 1
+    assert convert("1.tif", "b.tif").axes.index("C") == 1
     with tifffile.TiffFile("b.tif") as b:
         assert ([s.axes for s in b.series], "FileName" in b.ome_metadata) == (["ZCYX"], False)
     with pytest.raises(InputError, match=r"lacks some planes|pages are missing"):
@@ -372,9 +372,9 @@ def test_an_mri_stack_with_a_palette_is_gray(data_dir):
     assert (stack.shape, tifffile.imread("b.tif").shape) == ((27, 128, 128, 1), (27, 128, 128))
 
 
-def test_an_ome_tiff_never_opens_another_file():
+def test_an_ome_tiff_opens_only_files_of_its_own_folder():
     planes = "".join(
-        f'<TiffData FirstZ="{i}" PlaneCount="1"><UUID FileName="{i}.tif">u{i}</UUID></TiffData>'
+        f'<TiffData FirstZ="{i}" PlaneCount="1"><UUID FileName="other/{i}.tif">u{i}</UUID></TiffData>'
         for i in range(2)
     )
     sizes = 'DimensionOrder="XYZCT" Type="uint8" SizeX="7" SizeY="9" SizeZ="2" SizeC="1" SizeT="1"'
@@ -382,6 +382,8 @@ def test_an_ome_tiff_never_opens_another_file():
         image = f"<Image><Pixels {sizes}>{planes}</Pixels></Image>"
         xml = f'<?xml version="1.0"?><OME UUID="u{i}">{image}</OME>'
         tifffile.imwrite(f"{i}.tif", random((9, 7)), description=xml, metadata=None)
-    assert tifffile.imread("0.tif").shape == (2, 9, 7)
+    assert convert("0.tif", "whole.tif").shape == (2, 9, 7, 1)
+    Path("other").mkdir()
+    Path("1.tif").rename("other/1.tif")
     with pytest.raises(InputError, match="lacks some planes"):
         convert("0.tif", "b.tif")

@@ -152,14 +152,16 @@ def test_fits(cfm, scaling):
 def test_real_files_keep_their_headers(cfm, samples):
     names = "HorseHead.fits", "EMD-3001.map", "small_64D.nii", "house.tif"
     assert cfm("denoise", *(samples / name for name in names), "-o", "out", *UNCHANGED)[0] == 0
-    difference = fits.FITSDiff(samples / names[0], f"out/{names[0]}", ignore_keywords=["HISTORY"])
+    with fits.open(samples / names[0]) as old, fits.open(f"out/{names[0]}") as new:
+        old[0].header.add_history("Denoised by cfm-jax")
+        difference = fits.FITSDiff(old, new)
     assert difference.identical, difference.report()
     old, new = ((folder / names[1]).read_bytes() for folder in (samples, Path("out")))
-    assert (old[:76], old[88:216], old[220:]) == (
+    assert (old[:76], old[88:212], old[220:]) == (
         new[:76],
-        new[88:216],
+        new[88:212],
         new[220:],
-    )  # But statistics.
+    )  # Not statistics or stamp.
     assert (samples / names[2]).read_bytes() == Path("out", names[2]).read_bytes()
     np.testing.assert_array_equal(pages("out/house.tif"), pages(samples / "house.tif"))
 

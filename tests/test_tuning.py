@@ -77,7 +77,7 @@ def test_tuning_mends_a_poor_network_and_keeps_its_bound(denoiser, tmp_path):
     )
     gain = psnr(after.image, CLEAN[0]) - psnr(before.image, CLEAN[0])
     assert outcome.tuned and gain > 0.5
-    assert outcome.gain == pytest.approx(gain, rel=0.5)
+    assert 0.5 < outcome.gain < 1.5 * gain
     assert after.error_bound is not None
     assert (tmp_path / "mine/training/before-after.png").is_file()
 

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import cachetools
 import numpy as np
 
 from cfm_jax import noise, stacks
@@ -114,7 +113,8 @@ class Neighbours:
         self.along, (self._axis, self._typical, _) = along, along
         self._windows = self._windows_along(self._axis)
         lines = math.prod(stack.shape[self._axis + 1 : -3])
-        self._open = cachetools.LRUCache[range, tuple[stacks.Joint, np.ndarray]](2 * lines + 1)
+        self._most_open = 2 * lines + 1
+        self._open: dict[range, tuple[stacks.Joint, np.ndarray]] = {}  # The last used is last.
 
     def _windows_along(self, axis: int) -> _Cover:
         length = _window_length(self._stack, self._options, axis)
@@ -188,16 +188,21 @@ class Neighbours:
                 total[..., *box] += weights * part
         return whole, scales
 
+    def _window(
+        self, frames: range, check: Callable[[], object]
+    ) -> tuple[stacks.Joint, np.ndarray]:
+        with self._lock:
+            window = self._open.pop(frames, None) or self._denoise_window(frames, check)
+            self._open = dict([*self._open.items(), (frames, window)][-self._most_open :])
+            return window
+
     def denoised(self, source: Input, check: Callable[[], object]) -> Input:
         """`source` with its result and its own noise level. `check` may raise, to stop the work."""
         line = self._line(self._axis, source.frame)
         place, deep, share, scale = line.index(source.frame), 0.0, 0.0, 1.0
         for span, weights in zip(*self._windows, strict=True):
             if span.start <= place < span.stop:
-                with self._lock:
-                    if (frames := line[span]) not in self._open:
-                        self._open[frames] = self._denoise_window(frames, check)
-                    joint, scales = self._open[frames]
+                joint, scales = self._window(line[span], check)
                 at = place - span.start
                 deep, share = (
                     deep + weights[at] * joint.deep[at],

@@ -55,8 +55,9 @@ def without_flashes(planes: np.ndarray, level: NoiseLevel) -> np.ndarray:
         jump = smooth - around
         uneven = 1.0 if level.correlation is None else unevenness(jump, around)
         noise = (uneven * _deviation(jump / uneven / np.sqrt(own + theirs / 4), left)) ** 2
+        # Where the other frames differ among themselves, a jump is no surprise.
         change = (np.tensordot(others, smooth**2, 1) - around**2 - 2 * noise * theirs).clip(0)
-        flashes = (jump**2 > _THRESHOLD**2 * (noise * (own + theirs / 4) + 0.7 * change)).any(1)
+        flashes = (jump**2 > _THRESHOLD**2 * (noise * (own + theirs / 4) + 2 * change)).any(1)
         enlarged = _widen(np.asarray(flashes), 2).repeat(step, 1).repeat(step, 2)
         found |= enlarged[*map(slice, found.shape)]
     planes = planes.copy()

@@ -11,7 +11,7 @@ from cfm_jax.stacks.level import Denoise, NoiseLevel, per_frame
 _FILLED = 0.8
 _CLEAR_EXCESS = 1.6
 # Against one frame with as little noise, components also lose what they leave out or misalign.
-_DOUBT = 1.45
+_DOUBT = 1.65
 
 
 def _fine_noise(planes: np.ndarray, level: NoiseLevel, share: float) -> float:

@@ -43,7 +43,7 @@ def _flat_squares(deep: np.ndarray) -> list[np.ndarray]:
 def _removed(noisy: np.ndarray, deep: np.ndarray) -> np.ndarray:
     """What the network took out, scaled up by any fine noise that it left in."""
     before, taken = (
-        fine_noise(sample_blocks(np.moveaxis(x, 0, -1), 2000), True) for x in (noisy, noisy - deep)
+        fine_noise(sample_blocks(np.moveaxis(x, 0, -1), 2000)) for x in (noisy, noisy - deep)
     )
     return (noisy - deep) * np.float32(np.clip(before / (taken + 1e-12), 1, 3))
 

@@ -72,6 +72,7 @@ def _rewrite(source: Path, stacks: Sequence[Stack], path: Path, frames: Frames) 
             scaling, header = _scaling(hdu), hdu.header.copy()
             data = gathered(stack, new).reshape(hdu.shape)
             stays_integer = scaling.stored.kind != "f" and stack.dtype == scaling.dtype
+            hdu.header.remove("BLANK", ignore_missing=True)
             hdu.data = scaling.undone(data, hdu.data) if stays_integer else data
             for name in ("BSCALE", "BZERO", "BLANK"):  # Astropy drops some as the data changes.
                 hdu.header.remove(name, ignore_missing=True)

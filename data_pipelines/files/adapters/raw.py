@@ -82,7 +82,8 @@ def _dng_tags(path: Path, raw: Any) -> list[tuple[Any, ...]]:
         with tifffile.TiffFile(path) as tiff:
             first: Any = tiff.pages.first
             pages = [first, *(x for x in first.pages or () if x.photometric == _CFA)]
-            tags += [x.astuple() for page in pages for x in page.tags if x.code in _CARRIED]
+            carried = (x for page in pages for x in page.tags if x.code in _CARRIED)
+            tags += [(x.code, x.dtype, x.count, x.value, True) for x in carried]
     return list({tag[0]: tag for tag in tags}.values())
 
 
