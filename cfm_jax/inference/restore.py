@@ -19,7 +19,7 @@ from cfm_jax.noise import Transform, line_offsets
 from cfm_jax.stacks import Joint
 
 # The automatic weight leaves 1 only for at least this share of the predicted squared error.
-_LEAST_GAIN = 0.04
+_LEAST_GAIN = 0.05
 # A network may remove up to this many times the measured noise, which is itself uncertain.
 _MOST_REMOVED = 3.0
 # The correlation between our error and another denoiser's distance from us: both lose detail.
