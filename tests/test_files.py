@@ -374,7 +374,7 @@ def test_an_mri_stack_with_a_palette_is_gray(data_dir):
 
 def test_an_ome_tiff_opens_only_files_of_its_own_folder():
     planes = "".join(
-        f'<TiffData FirstZ="{i}" PlaneCount="1"><UUID FileName="other/{i}.tif">u{i}</UUID></TiffData>'
+        f'<TiffData FirstZ="{i}" PlaneCount="1"><UUID FileName="o/{i}.tif">u{i}</UUID></TiffData>'
         for i in range(2)
     )
     sizes = 'DimensionOrder="XYZCT" Type="uint8" SizeX="7" SizeY="9" SizeZ="2" SizeC="1" SizeT="1"'
@@ -383,7 +383,7 @@ def test_an_ome_tiff_opens_only_files_of_its_own_folder():
         xml = f'<?xml version="1.0"?><OME UUID="u{i}">{image}</OME>'
         tifffile.imwrite(f"{i}.tif", random((9, 7)), description=xml, metadata=None)
     assert convert("0.tif", "whole.tif").shape == (2, 9, 7, 1)
-    Path("other").mkdir()
-    Path("1.tif").rename("other/1.tif")
+    Path("o").mkdir()
+    Path("1.tif").rename("o/1.tif")
     with pytest.raises(InputError, match="lacks some planes"):
         convert("0.tif", "b.tif")
