@@ -103,7 +103,6 @@ class Neighbours:
     ) -> None:
         self._stack, self._options, self._transform = stack, options, part.transform
         self._read, self._predictors, self._lock = read, predictors, threading.Lock()
-        self._centre = tuple(slice(max(0, n // 2 - 256), n // 2 + 256) for n in stack.shape[-3:-1])
         if isinstance(along, int):
             self._typical = float(np.median([self._fine_noise(read(i)) for i in part.typical[::3]]))
             axes, gain = candidate_axes(stack, options), functools.partial(self._gain, along)
@@ -154,7 +153,8 @@ class Neighbours:
     def _gain(self, middle: int, axis: int) -> float:
         spans = self._windows_along(axis).spans
         sources = list(map(self._read, self._line(axis, middle)[spans[len(spans) // 2]]))
-        return stacks.predicted_gain(*self._region(sources, self._scales(sources), self._centre))
+        centre = tuple(slice(max(0, n // 2 - 256), n // 2 + 256) for n in self._stack.shape[-3:-1])
+        return stacks.predicted_gain(*self._region(sources, self._scales(sources), centre))
 
     def _denoise_window(
         self, frames: range, check: Callable[[], object]

@@ -74,8 +74,8 @@ def calibrate_on_pairs(
     tables = {**(confidence.calibration if old else {}), "denoiser": identity}
     tables |= {mode: dataclasses.asdict(Calibration.fit(observed)) for mode, _ in found}
     with atomic(output) as draft:
-        checkpoints.save(draft, network.checkpoint)
-        checkpoints.save(draft / "confidence", dataclasses.replace(confidence, calibration=tables))
+        calibrated = dataclasses.replace(confidence, calibration=tables)
+        checkpoints.save_model(draft, [(network.checkpoint, calibrated)])
     others = (Calibration.fit(observed[:i] + observed[i + 1 :]) for i in range(len(observed)))
     after = float(np.mean(list(map(_coverage, others, observed))))
     return float(np.mean([_coverage(old, x) for x in observed])) if old else None, after
