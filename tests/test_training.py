@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import shutil
 import signal
@@ -16,7 +17,7 @@ from helpers import ROOT, assert_refused, noisy, picture, psnr, random_variables
 import cfm_jax
 from cfm_jax import checkpoints, models
 from cfm_jax.confidence.calibration import Calibration, Observation
-from cfm_jax.training import data, loop, recipes, run, step
+from cfm_jax.training import data, loop, pruning, recipes, run, step
 from cfm_jax.training.muon import muon
 from cfm_jax.training.settings import Settings
 from data_pipelines.datasets import open_dataset, pool
@@ -63,6 +64,25 @@ def test_the_fast_recipe_learns_and_its_run_loads(cfm, photos):
     assert np.std(out - clean) < 0.06
     assert "finished already" in cfm(*arguments)[2]
     assert_refused(cfm(*arguments, "--seed", 1), "--seed=0")
+
+
+def test_pruning_drops_the_channels_that_do_nothing():
+    large = models.PRESETS["cfmnet"]["tiny"]
+    small = dataclasses.replace(large, image_widths=(32, 31))
+    variables = jax.tree.map(np.array, random_variables(large))
+    bottom = variables["params"]["bottleneck_module0"]
+    variables["params"]["up0_image"]["kernel"][:, :, 5] = 0
+    bottom["op0"]["merge"]["kernel"][:, :, 5] = 0
+    for operation in bottom.values():
+        operation["image0"]["kernel"][:, :, 5] = operation["image1"]["kernel"][:, :, 9] = 0
+    pruned = pruning.prune(large, variables, small, random_variables(small))
+    x = np.random.default_rng(0).random((1, 16, 16, 3), "f4")
+    before, after = (
+        jax.jit(models.build(config).apply)(weights, x, x[..., :1])
+        for config, weights in ((large, variables), (small, pruned))
+    )
+    np.testing.assert_allclose(after, before, atol=1e-5 * abs(before).max())
+    assert pruning.prune(small, pruned, large, variables) is None
 
 
 def test_the_paper_recipe_goes_through_both_phases(cfm, photos):

@@ -109,7 +109,7 @@ PRESETS: dict[str, dict[str, Config]] = {
     "cfmnet": {
         "small": _compact((64, 96, 96), 16, (1, 1, 2)),
         "base": _compact((128, 128, 128), 32, (1, 3, 2)),
-        "fast": _compact((32, 64, 128), 8, (1, 2, 3), operations=1),
+        "fast": _compact((32, 80, 96), 8, (1, 2, 4), operations=1),
         "tiny": _compact((32, 32), 8, (1, 1)),
         "paper": CFMNetConfig(),
         "paper-gray": CFMNetConfig(channels=1),

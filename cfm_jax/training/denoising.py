@@ -1,12 +1,16 @@
 """The task of a denoiser: to predict the clean patch."""
 
 import dataclasses
+import functools
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from cfm_jax import models
+from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.psnr import psnr
 from cfm_jax.training.settings import Settings
 from cfm_jax.training.task import Network, Sampler, keep_gray
@@ -17,14 +21,29 @@ from data_pipelines.synthesis.sample import Sample
 from data_pipelines.synthesis.unknown import unknown_noise
 
 
+class Batch(NamedTuple):
+    """Patches, and what the network should make of them."""
+
+    sample: Sample
+    target: Array
+
+
 @dataclasses.dataclass(frozen=True)
 class Denoising:
-    """`blind_sigma` is the constant sigma map of patches with unknown noise."""
+    """`blind_sigma` is the constant sigma map of patches with unknown noise.
+
+    With a `teacher`, the network learns that one's results (distillation). They lack the detail
+    that no network could recover, so a step's gradient is less noisy.
+    """
 
     settings: Settings
     channels: int
     blind_sigma: float | None
-    frozen: models.Variables = dataclasses.field(default_factory=dict)
+    teacher: Checkpoint | None = None
+
+    @property
+    def frozen(self) -> models.Variables:
+        return self.teacher.variables if self.teacher else {}
 
     def _known(self, draws: Draws, pool: Pool) -> Sample:
         settings, gray = self.settings, self.channels == 1
@@ -32,26 +51,40 @@ class Denoising:
             return paper_noise(draws, pool, settings.patch, gray, settings.sigma)
         return known_noise(draws, pool, settings.patch, gray)
 
-    def _unknown(self, draws: Draws, pool: Pool) -> Sample:
-        sample = unknown_noise(draws, pool, self.settings.patch, self.channels == 1)
+    def _unknown(self, draws: Draws, pool: Pool, *, on_texture: bool = False) -> Sample:
+        gray = self.channels == 1
+        sample = unknown_noise(draws, pool, self.settings.patch, gray, on_texture=on_texture)
         return sample._replace(sigma_map=jnp.full_like(sample.sigma_map, self.blind_sigma or 0.0))
 
     def samplers(self, size: int) -> list[tuple[Sampler, int]]:
         unknown = {"known": 0, "both": round(size / 3), "camera": size}[self.settings.noise]
-        return [(self._known, size - unknown), (self._unknown, unknown)]
+        textured = unknown // 8
+        return [
+            (self._known, size - unknown),
+            (self._unknown, unknown - textured),
+            (functools.partial(self._unknown, on_texture=True), textured),
+        ]
 
-    def prepare(self, frozen: models.Variables, batch: Sample) -> Sample:
-        return batch
+    def prepare(self, frozen: models.Variables, batch: Sample) -> Batch:
+        if not (teacher := self.teacher):
+            return Batch(batch, batch.clean)
+        unknown = (batch.sigma_map < 0) | (self.settings.noise == "camera")
+        sigma_map = jnp.where(unknown, teacher.blind_sigma or 0.0, batch.sigma_map)
+        compute = models.Compute.tuned(jax.devices()[0])
+        target = models.run(teacher.config, compute, frozen, batch.noisy, sigma_map)
+        return Batch(batch, keep_gray(target, batch))
 
     def _denoise(self, network: Network, batch: Sample) -> Array:
         return keep_gray(network(batch.noisy[..., : self.channels], batch.sigma_map), batch)
 
-    def loss(self, network: Network, batch: Sample) -> Array:
-        error = self._denoise(network, batch) - batch.clean[..., : self.channels]
+    def loss(self, network: Network, prepared: Batch) -> Array:
+        batch, target = prepared
+        error = self._denoise(network, batch) - target[..., : self.channels]
         noise = (batch.noisy - batch.clean)[..., : self.channels]
         return self.settings.chosen_recipe.loss(error, noise)
 
-    def report(self, network: Network, batch: Sample) -> tuple[dict[str, Array], list[Array]]:
+    def report(self, network: Network, prepared: Batch) -> tuple[dict[str, Array], list[Array]]:
+        batch = prepared.sample
         deep = self._denoise(network, batch).clip(0, 1)
         # A ceiling of 60 dB keeps a flat patch from deciding the mean.
         figures = {

@@ -60,7 +60,8 @@ def _say(message: str) -> None:
 def choose_task(settings: Settings, network: Checkpoint) -> Task:
     """The task of the network that is trained."""
     if not isinstance(network.config, models.ConfidenceConfig):
-        return Denoising(settings, network.config.channels, network.blind_sigma)
+        teacher = settings.load_teacher()
+        return Denoising(settings, network.config.channels, network.blind_sigma, teacher)
     denoiser = checkpoints.restore(settings.denoiser).as_denoiser(settings.denoiser)
     return Rating(network.config, denoiser, settings.patch, settings.recipe == "paper")
 

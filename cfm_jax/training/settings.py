@@ -9,7 +9,7 @@ import jax
 
 from cfm_jax import checkpoints, models
 from cfm_jax.checkpoints import Checkpoint
-from cfm_jax.training import recipes
+from cfm_jax.training import pruning, recipes
 from data_pipelines.errors import InputError
 
 # Their defaults depend on the machine or on --init, so a resumed run keeps what it started with.
@@ -37,6 +37,7 @@ class Settings:
     seed: int = 0
     init: str = ""
     denoiser: str = ""
+    teacher: str = ""
 
     @functools.cached_property
     def chosen_recipe(self) -> recipes.Recipe:
@@ -65,7 +66,7 @@ class Settings:
         if self.init and (self.preset or self.config or models.name_of(start.config) != self.model):
             given = dataclasses.replace(self._config(), batch_norm=start.config.batch_norm)
             if given != start.config:
-                raise InputError(f"{self.init}: not the network that --model and --preset name")
+                start = self._pruned(start)
         if filled.sigma is not None and filled.noise != "known":
             raise InputError("--sigma fixes the level of known noise, not of camera noise")
         recipe = filled.chosen_recipe
@@ -87,6 +88,17 @@ class Settings:
         blind = filled.noise == "camera"
         return filled, dataclasses.replace(start, blind=blind, blind_sigma=blind_sigma)
 
+    def load_teacher(self) -> Checkpoint | None:
+        """The model of `teacher`, if there is one. It must know the noise that is trained on."""
+        if not self.teacher:
+            return None
+        teacher = checkpoints.restore(self.teacher).as_denoiser(self.teacher)
+        if self.noise != "known" and teacher.blind_sigma is None:
+            raise InputError(f"{self.teacher}: has not learnt unknown noise, so it cannot teach it")
+        if self.noise != "camera" and teacher.blind:
+            raise InputError(f"{self.teacher}: ignores sigma, so it can only teach --noise=camera")
+        return teacher
+
     def continuing(self, stored: Mapping[str, Any]) -> "Settings":
         """These settings, with the defaults that a stored run was given when it started."""
         derived = _DERIVED if self.minutes else (*_DERIVED, "steps")
@@ -100,6 +112,13 @@ class Settings:
             return models.make_config(self.model, dataclasses.asdict(presets[preset]) | self.config)
         except (TypeError, ValueError) as error:
             raise InputError(f"--config: {error}") from error
+
+    def _pruned(self, large: Checkpoint) -> Checkpoint:
+        small = self._untrained()
+        variables = pruning.prune(large.config, large.variables, small.config, small.variables)
+        if variables is None:
+            raise InputError(f"{self.init}: not the network that --model and --preset name")
+        return dataclasses.replace(large, config=small.config, variables=variables)
 
     def _untrained(self) -> Checkpoint:
         config = self._config()

@@ -17,6 +17,9 @@ from data_pipelines.synthesis.draws import Draws
 EVERYDAY = (0.86, 0.12, 0.02, 1e-4)
 MICROSCOPY = (0.45, 0.02, 0.53, 1e-4)
 
+_PHOTOS = (1.0, 1e-4, 1e-4, 1e-4)
+
+_CANDIDATES = 16
 _SMALLEST_SCALE = 0.5
 _FILTER_MARGIN = 4  # How far the resampling filter reaches past a patch.
 
@@ -72,6 +75,20 @@ def cut(
     steps = jnp.arange(int(size / _SMALLEST_SCALE) + 2 * _FILTER_MARGIN) - _FILTER_MARGIN
     window = _values(pool, _window(draws, pool, image, jnp.floor(size / scale), steps))
     return _flip_and_turn(draws, resample(window, size, scale, _FILTER_MARGIN)).clip(0, 1)
+
+
+def cut_texture(draws: Draws, pool: Pool, size: int) -> Array:
+    """Of several patches of photos, the one with the most fine detail in its plainer parts."""
+
+    def candidate(key: Array) -> tuple[Array, Array]:
+        its = Draws(key)
+        patch = cut(its, pool, size, random_scale(its), _PHOTOS)
+        gray = luma(patch)
+        detail = fields.blur((gray - fields.blur(gray, 1.0)) ** 2, 3.0)
+        return patch, jnp.log(detail + 1e-6).mean()
+
+    found, density = jax.vmap(candidate)(jax.random.split(draws.key(), _CANDIDATES))
+    return found[density.argmax()]
 
 
 def cut_pair(draws: Draws, pool: Pool, size: int, transpose: bool = True) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ _GRAY = (0.4, 0.3, 0.08, 0.85)
 _FLUORESCENT = (0.15, 0.25, 0.08, 0.75)
 _COMPRESSED = (0.15, 0.35, 0.55, 0.03)
 
-_REAL_PAIRS = 0.08  # Their share, in a pool that also has images without a noisy twin.
+_REAL_PAIRS = 0.16  # Their share, in a pool that also has images without a noisy twin.
 
 
 def _scene(draws: Draws, pool: Pool, size: int, gray: Array, glowing: Array, zoom: Array) -> Array:
@@ -96,6 +96,17 @@ def simulated_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     return add_flat_border(draws, Sample(clean, noisy, jnp.zeros((size, size, 1)), is_gray), 0.05)
 
 
+def textured(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
+    """Gravel, fur or foliage, with little noise or none. It is rare, and looks like noise."""
+    is_gray = draws.chance(1.0 if gray else 0.75)
+    clean = patches.recolour(draws, patches.cut_texture(draws, pool, size), is_gray)
+    clean = draws.sometimes(0.5, (clean - clean.min()) / (jnp.ptp(clean) + 0.05), clean)
+    noise = _noise(draws, clean, draws.index(_SHARES), is_gray, jnp.array(1.0))
+    most = draws.sometimes(0.55, 0.0, draws.uniform(0.1, 0.6)) * clean.std()
+    noisy = to_8_bits(clean + noise * jnp.minimum(1, most / (noise.std() + 1e-9)))
+    return Sample(clean, noisy, jnp.zeros((size, size, 1)), is_gray)
+
+
 def real_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     """A patch of one of the pool's noisy and clean pairs. Its sigma map is zero."""
     clean, noisy = patches.cut_pair(draws, pool, size)
@@ -104,9 +115,24 @@ def real_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     return Sample(clean, noisy, jnp.zeros((size, size, 1)), is_gray)
 
 
-def unknown_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
+def _varied(draws: Draws, real: Sample, photo: Array) -> Sample:
+    """Pairs are few, and would be learnt by heart. So their noise is scaled, and put on `photo`."""
+    noise = (real.noisy - real.clean) * draws.sometimes(0.7, draws.log_uniform(0.8, 2.8), 1.0)
+    moved = draws.chance(0.7) & ~real.gray
+    softened = fields.blur(photo, draws.uniform(0.3, 1.0))
+    clean = jnp.where(moved, softened.clip(0, 1), real.clean)
+    return real._replace(clean=clean, noisy=to_8_bits(clean + noise))
+
+
+def unknown_noise(
+    draws: Draws, pool: Pool, size: int, gray: bool, *, on_texture: bool = False
+) -> Sample:
     """Simulated noise, and real noise if the pool has pairs. With only pairs, only real noise."""
     pairs, present = pool.kinds == Kind.PAIR, pool.sizes[:, 0] > 0
-    chosen = draws.chance(jnp.where((pairs == present).all(), 1.0, _REAL_PAIRS * pairs.any()))
-    samples = (make(draws, pool, size, gray) for make in (real_noise, simulated_noise))
-    return jax.tree.map(lambda real, simulated: jnp.where(chosen, real, simulated), *samples)
+    makers = real_noise, textured if on_texture else simulated_noise
+    real, simulated = (make(draws, pool, size, gray) for make in makers)
+    photo = patches.cut(draws, pool, size, draws.log_uniform(0.7, 2.0))
+    options = simulated, _varied(draws, real, photo), real
+    share = _REAL_PAIRS * pairs.any() * (not on_texture)
+    chosen = jnp.where((pairs == present).all(), 2, draws.chance(share))
+    return jax.tree.map(lambda *x: jnp.stack(x)[chosen], *options)
