@@ -22,12 +22,17 @@ _UNREADABLE_ENTRY = re.compile(r"Error reading persistent compilation cache entr
 _keeping = False
 
 
+def graph_folder() -> Path | None:
+    """Where traced graphs are kept. Training must also run where only JAX's stack is installed."""
+    installed = all(map(importlib.util.find_spec, ("platformdirs", "flatbuffers")))
+    return cache_folder() / "traced" if installed else None
+
+
 def use_compilation_cache() -> None:
     """Keeps compiled graphs for later runs, unless JAX has been given a cache already."""
     import jax
 
-    # Training must also run where only JAX's own stack is installed.
-    has_folder = "CFM_CACHE_DIR" in os.environ or importlib.util.find_spec("platformdirs")
+    has_folder = "CFM_CACHE_DIR" in os.environ or graph_folder()
     if has_folder and jax.config.values["jax_compilation_cache_dir"] is None:
         folder = cache_folder() / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))

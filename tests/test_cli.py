@@ -14,6 +14,7 @@ from PIL import Image
 from scipy import ndimage
 
 import cfm_jax
+from cfm_jax.inference import compiled
 
 CLEAN = picture()
 NOISY = to_8_bits(noisy(CLEAN))
@@ -194,6 +195,23 @@ def test_tiles_spread_over_devices_and_a_second_run_compiles_nothing(cfm, untrai
         False,
     ]
     np.testing.assert_array_equal(opened("one.png"), opened("two.png"))
+
+
+def test_a_second_run_traces_nothing_and_a_damaged_graph_is_traced_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("CFM_CACHE_DIR", str(tmp_path))
+    traced = []
+
+    def scale(factor, x):
+        traced.append(factor)
+        return factor * x
+
+    def in_a_new_process(factor):
+        return compiled.Step(scale, static=1)(factor, np.ones(2, "f4")).tolist()
+
+    assert (in_a_new_process(2), in_a_new_process(2), traced) == ([2, 2], [2, 2], [2])
+    (graph,) = (tmp_path / "traced").iterdir()
+    graph.write_bytes(graph.read_bytes()[:-9])
+    assert (in_a_new_process(2), in_a_new_process(3), traced) == ([2, 2], [3, 3], [2, 2, 3])
 
 
 def test_a_truncated_entry_of_the_compilation_cache_is_replaced(tmp_path):

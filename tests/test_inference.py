@@ -173,9 +173,9 @@ def test_a_map_of_sigma_is_followed(denoiser):
 
 
 def test_another_weight_needs_no_network_and_compiles_nothing(denoiser, monkeypatch):
-    direct, compiled = denoiser(NOISY, weight=0.4), graph.assess._cache_size()
+    direct, compiled = denoiser(NOISY, weight=0.4), len(graph.assess.programs)
     result = denoiser.restore(NOISY, weight=0.7)
-    assert graph.assess._cache_size() == compiled
+    assert len(graph.assess.programs) == compiled
     monkeypatch.setattr(graph, "denoise", None)
     np.testing.assert_array_equal(result.fuse(weight=0.4), direct)
     assert not np.array_equal(result.image, direct)
@@ -268,7 +268,15 @@ def test_tiles_cover_each_pixel_once_and_far_from_their_edges(height, width, hal
         assert [s.first for s in spans] + [length] == [0] + [s.last for s in spans]
         assert all(s.first - s.start >= halo for s in spans[1:])
         assert all(s.start + s.side - s.last >= halo for s in spans[:-1])
-    assert halo > 128 or (tiles[0].rows.side, tiles[0].columns.side) in tiling.SHAPES
+    shape = tiles[0].rows.side, tiles[0].columns.side
+    assert halo > 128 or shape in tiling.SHAPES or height * width > 2_500_000
+    assert all(span.start % 16 == 0 for tile in tiles for span in tile)
+
+
+@pytest.mark.parametrize("size", [(3000, 4000), (4000, 6000), (3456, 5184), (2048, 2048)])
+def test_a_large_photo_gets_tiles_that_fit_it(size):
+    tiles = tiling.plan(size, 72, 1120**2)
+    assert sum(x.rows.side * x.columns.side for x in tiles) < 1.35 * size[0] * size[1]
 
 
 @pytest.mark.parametrize(("model", "sigma"), [("small", 60), ("small-blind", 20)])

@@ -1,6 +1,7 @@
 import dataclasses
 import types
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +14,7 @@ from scipy import ndimage
 from cfm_jax import models
 from cfm_jax.models import winograd
 from cfm_jax.models.confidence import block_error, confidence_of
-from cfm_jax.models.layers import depth_to_space, space_to_depth
+from cfm_jax.models.layers import TransposedConv, depth_to_space, space_to_depth
 from cfm_jax.models.modulation import RSCFM
 
 NARROW = models.CFMNetConfig(image_widths=(4, 8), condition_widths=(4, 8), modules=(1, 2))
@@ -163,3 +164,11 @@ def test_plain_float32_is_never_rounded_to_tf32():
     for config in (NARROW, models.PRESETS["cfmnet"]["tiny"]):
         text = str(jax.make_jaxpr(models.build(config).apply)(shapes(config), x, x[..., :1]))
         assert text.count("precision=(Precision.HIGHEST") == text.count("precision=") > 10
+
+
+def test_the_transposed_convolution_is_flaxs():
+    x = np.random.default_rng(0).normal(size=(2, 5, 6, 4)).astype("f4")
+    theirs = nn.ConvTranspose(3, (2, 2), (2, 2), bias_init=nn.initializers.normal())
+    variables = theirs.init(jax.random.key(0), x)
+    ours = TransposedConv(3, models.Compute()).apply(variables, x)
+    np.testing.assert_allclose(ours, theirs.apply(variables, x), atol=1e-5)

@@ -58,16 +58,8 @@ class Graph:
     def _convolution(self, x: str, kernel: str, options: dict[str, Any]) -> str:
         """From NHWC and HWIO. ONNX Runtime cancels the transpositions between layers."""
         x = self.node("Transpose", x, perm=[0, 3, 1, 2])
-        if options["lhs_dilation"] == (1, 1):
-            kernel = self.node("Transpose", kernel, perm=[3, 2, 0, 1])
-            x = self.node("Conv", x, kernel, pads=np.transpose(options["padding"]).ravel().tolist())
-        else:  # A 2x2 transposed convolution, whose kernel JAX does not flip.
-            flip = (self.integers([n, n]) for n in (-1, -3))
-            kernel = self.node(
-                "Slice", kernel, *flip, self.integers([0, 1]), self.integers([-1, -1])
-            )
-            kernel = self.node("Transpose", kernel, perm=[2, 3, 0, 1])
-            x = self.node("ConvTranspose", x, kernel, strides=[2, 2])
+        kernel = self.node("Transpose", kernel, perm=[3, 2, 0, 1])
+        x = self.node("Conv", x, kernel, pads=np.transpose(options["padding"]).ravel().tolist())
         return self.node("Transpose", x, perm=[0, 2, 3, 1])
 
     def _primitive(self, equation: Any, inputs: list[str]) -> str:
@@ -89,6 +81,10 @@ class Graph:
                 return self.node("Concat", *inputs, axis=options["dimension"])
             case "transpose":
                 return self.node("Transpose", *inputs, perm=options["permutation"])
+            case "rev":
+                axes = options["dimensions"]
+                first, end, step = (self.integers([n] * len(axes)) for n in (-1, -(2**31), -1))
+                return self.node("Slice", inputs[0], first, end, self.integers(axes), step)
             case "reshape" | "squeeze":
                 return self.node("Reshape", inputs[0], self._shape(shape))
             case "broadcast_in_dim":

@@ -6,12 +6,14 @@ method adds a part of `deep - reliable` to the reliable image: none at weight 0,
 
 import functools
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cfm_jax.barrier import materialize
 from cfm_jax.fusion import dct, haar
 from cfm_jax.fusion.filters import Filter, gaussian
 from cfm_jax.fusion.weights import THRESHOLD, guided_weight
@@ -22,6 +24,7 @@ __all__ = ["CANDIDATES", "MARGIN", "Filter", "fuse", "gaussian", "squared_errors
 MARGIN = 32
 CANDIDATES = np.linspace(0, 1, 51, dtype=np.float32)
 
+_WHOLE_UP_TO, _SQUARE = 256, 64
 _BLOCK = 2**haar.LEVELS
 # Guided DCT fusion is computed at these confidences, and interpolated between them.
 _ANCHORS = np.array([0, 0.5, THRESHOLD, 1], np.float32)
@@ -119,6 +122,14 @@ def fuse(
     return jax.lax.switch((w > 0).astype(int) + (w >= 1), [lambda: reliable, between, lambda: deep])
 
 
+def _in_squares(planes: Array) -> Array:
+    """Large planes as many small ones, whose DCT costs far less and has about the same power."""
+    channels, height, width = planes.shape
+    rows, columns = (n if n <= _WHOLE_UP_TO else math.gcd(n, _SQUARE) for n in (height, width))
+    squares = materialize(planes).reshape(channels, height // rows, rows, width // columns, columns)
+    return squares.swapaxes(2, 3).reshape(-1, rows, columns)
+
+
 def squared_errors(
     reliable: Array, deep: Array, target: Array, where: Array, confidence: Array | None, method: str
 ) -> Array:
@@ -133,13 +144,12 @@ def squared_errors(
         energy = difference**2 + 1e-20
         w = guided_weight(w, jnp.vdot(_spread(confidence[None], deep), energy) / energy.sum())
     if method == "dct":
-        difference, wanted = dct.dct2(difference), dct.dct2(wanted)
-        rows, columns = (jax.vmap(dct.mask, (0, None))(w, n) for n in deep.shape[1:])
+        difference, wanted = (dct.dct2(_in_squares(x)) for x in (difference, wanted))
+        rows, columns = (jax.vmap(dct.mask, (0, None))(w, n) for n in wanted.shape[1:])
 
         def masked_sum(x: Array, power: int) -> Array:
-            return jnp.einsum(
-                "ku,uv,kv->k", rows**power, x.sum(0), columns**power, precision="highest"
-            )
+            summed = jnp.matmul(rows**power, materialize(x.sum(0)), precision="highest")
+            return jnp.sum(summed * columns**power, 1)
 
         return masked_sum(difference**2, 2) - 2 * masked_sum(difference * wanted, 1)
     terms = [(w, difference)]

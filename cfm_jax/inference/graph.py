@@ -15,6 +15,7 @@ from jax import Array
 from cfm_jax import fusion, models
 from cfm_jax.barrier import materialize
 from cfm_jax.confidence.inputs import network_inputs
+from cfm_jax.inference import compiled
 from cfm_jax.inference.tiling import mirrored
 from cfm_jax.models.confidence import BLOCK, confidence_of
 from cfm_jax.models.layers import within
@@ -75,12 +76,14 @@ class Assessment(NamedTuple):
     """
 
     deep: Array
-    reliable: Array
     error: Array
     bound: Array
     distance: Array
     slope: Array
     costs: Array
+
+
+jax.export.register_namedtuple_serialization(Assessment, serialized_name="cfm_jax.Assessment")
 
 
 def block_means(planes: Array) -> Array:
@@ -105,7 +108,7 @@ def _box(shape: tuple[int, ...], first: Array, last: Array) -> Array:
     return (rows >= first[0]) & (rows < last[0]) & (columns >= first[1]) & (columns < last[1])
 
 
-@jax.jit
+@compiled.step(static=0)
 def split_outliers(noisy: Array, sigma: Array, keep_hot: Array) -> tuple[Array, Array]:
     """Takes hot pixels, and values far outside 0..1, out of what the networks and filters see.
 
@@ -129,7 +132,7 @@ def split_outliers(noisy: Array, sigma: Array, keep_hot: Array) -> tuple[Array, 
     return inliers, jnp.where(keep_hot, noisy, mended) - inliers
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@compiled.step(static=2)
 def denoise(
     config: models.Config,
     compute: models.Compute,
@@ -146,9 +149,8 @@ def denoise(
 
 def _local_mean(planes: Array, weights: Array) -> Array:
     """A weighted mean over about 50 pixels, which fades to zero where the weights are few."""
-    total, count = (
-        fusion.gaussian(block_means(x), _MEAN_BLUR) for x in (weights * planes, weights)
-    )
+    both = jnp.concatenate([block_means(weights * planes), block_means(weights)])
+    total, count = jnp.split(fusion.gaussian(both, _MEAN_BLUR), [len(planes)])
     return materialize(jax.image.resize(total / jnp.maximum(count, 0.25), planes.shape, "linear"))
 
 
@@ -180,17 +182,28 @@ def _finish(noisy: Array, predicted: Array, inside: Array, context: Context) -> 
     return materialize(_mirror(deep, context.extent))
 
 
-def _reliable(reliable_filter: fusion.Filter, noisy: Array, context: Context) -> Array:
+def _with_outliers(image: Array, noisy: Array, outliers: Array) -> Array:
+    return materialize(jnp.where(outliers == 0, image, noisy + outliers))
+
+
+def _reliable(
+    plain: fusion.Filter | None, noisy: Array, outliers: Array, context: Context
+) -> Array:
     """A blur of linear values keeps their total. The other filters need even noise."""
     curve = context.curve
-    if not curve:
-        image = reliable_filter(noisy, context.sigma)
-    elif reliable_filter.name == "gaussian":
-        image = curve.stabilised(reliable_filter(curve.linear(noisy), context.sigma))
+    if not plain:
+        image = noisy
+    elif not curve:
+        image = plain(noisy, context.sigma)
+    elif plain.name == "gaussian":
+        image = curve.stabilised(plain(curve.linear(noisy), context.sigma))
     else:
-        image = materialize(reliable_filter(noisy, context.sigma))
+        image = materialize(plain(noisy, context.sigma))
         image += curve.bias(image)
-    return materialize(image)
+    return _with_outliers(image, noisy, outliers)
+
+
+reliable_image = compiled.Step(_reliable, static=1)
 
 
 def _evidence(noisy: Array, deep: Array, context: Context) -> tuple[Array, ...]:
@@ -211,7 +224,7 @@ def _costs(
     return costs + at_one - costs[-1]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@compiled.step(static=1)
 def assess(
     settings: Settings,
     variables: models.Variables,
@@ -221,7 +234,7 @@ def assess(
     other: Array | None,
     context: Context,
 ) -> Assessment:
-    """Finishes and rates our network's `predicted` image, and makes the reliable one.
+    """Finishes and rates our network's `predicted` image, and finds the cost of each weight.
 
     If there is an `other` predictor's image, that is the deep one, and ours judges it.
     """
@@ -229,7 +242,6 @@ def assess(
     inside = materialize(inside & (outliers == 0))
     if settings.filter:
         ours = _finish(noisy, predicted, inside, context)
-        reliable = _reliable(settings.filter, noisy, context)
         seen = network_inputs(settings.confidence, *_evidence(noisy, ours, context))
         with within(-(-context.extent // BLOCK) * BLOCK, noisy.shape[1:]):
             module = models.build(settings.confidence, settings.compute)
@@ -238,18 +250,16 @@ def assess(
         correction = jnp.moveaxis(rating.correction[0], -1, 0)
         # No block may outvote the others by more than its noise allows.
         target = materialize(ours + correction.clip(-2 * context.sigma, 2 * context.sigma))
-        ours, reliable = (
-            materialize(jnp.where(outliers == 0, x, noisy + outliers)) for x in (ours, reliable)
-        )
+        ours = _with_outliers(ours, noisy, outliers)
     else:  # Super-resolution has no noise to judge by, and `predicted` is a guess at the truth.
         ours = target = predicted
-        reliable = noisy + outliers
         error = bound = jnp.zeros(block_means(noisy).shape[1:])
     deep = ours if other is None else other
     distance = jnp.zeros_like(error) if other is None else block_means(abs(deep - ours)).mean(0)
     votes = inside & _box(noisy.shape, *context.core.T)
+    reliable = _reliable(settings.filter, noisy, outliers, context)
     costs = _costs(settings, reliable, deep, target, jnp.hypot(error, distance), votes)
     slope = (
         context.curve.slope(block_means(ours)).mean(0) if context.curve else jnp.ones_like(error)
     )
-    return Assessment(deep, reliable, error, bound, distance, slope, costs)
+    return Assessment(deep, error, bound, distance, slope, costs)

@@ -42,7 +42,7 @@ def restore_mosaic(source: Input, restore: Callable[[Input], Plane]) -> Plane:
         # The other fusions mix neighbouring pixels, which here have other colours.
         options=dataclasses.replace(planes[0].options, fusion="dwt"),
         deep=woven("deep"),
-        reliable=woven("reliable"),
+        make_reliable=lambda: woven("reliable"),
         error=blocks("error"),
         bound=None if planes[0].bound is None else blocks("bound"),
         slope=blocks("slope"),

@@ -1,6 +1,7 @@
 """A checkpoint that is ready to run."""
 
 import functools
+import math
 import os
 from typing import Any
 
@@ -67,7 +68,8 @@ class Network:
         else:
             self.halo = max(48, config.depth * config.multiple)
             features = config.width / config.multiple**2
-        self.most_pixels = max(512**2, _FEATURES_A_TILE / features)
+        self._features = features
+        self.most_pixels = np.clip(_FEATURES_A_TILE / features, 512**2, 1120**2)
 
     @property
     def identity(self) -> object:
@@ -97,9 +99,9 @@ class Network:
         weights, extent = self.model.weights, np.array(place.tile.extent)
         variables = weights.on(place.device)
         noisy = jax.device_put(noisy, place.device)
-        return graph.denoise(
-            weights.config, self.compute, variables, noisy, self.sigma_map_for(sigma_map), extent
-        )
+        inputs = noisy, self.sigma_map_for(sigma_map), extent
+        lean = math.prod(noisy.shape[1:]) * self._features > _FEATURES_A_TILE / 4
+        return graph.denoise(weights.config, self.compute, variables, *inputs, lean=lean)
 
     def apply(self, x: Any, sigma: Any) -> Array:
         """The network alone, in pure JAX and float32: `jit`, `grad` and `vmap` work on it.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -34,6 +35,7 @@ class Plane:
         source: The input, as [height, width, channels].
         hidden: Which of its pixels are masked, transparent or part of a flat border, if any.
         model: The network's name, or None if another tool made `deep`.
+        make_reliable: Gives `reliable`. Weight 1 never needs it, which saves much memory.
         error: The predicted mean absolute error of each block of `deep`, on the 0..1 scale.
         bound: What that stays under nine times in ten; None if confidence is not calibrated.
         slope: The image's units in a unit of that scale, for each block.
@@ -48,7 +50,7 @@ class Plane:
     options: Options
     model: str | None
     deep: np.ndarray
-    reliable: np.ndarray
+    make_reliable: Callable[[], np.ndarray]
     error: np.ndarray
     bound: np.ndarray | None
     slope: np.ndarray
@@ -59,6 +61,12 @@ class Plane:
     def __post_init__(self) -> None:
         if self.limits is None and self.source.dtype.kind in "ui":
             self.limits = self.source.min(), self.source.max()
+        self._distances: dict[float, np.ndarray] = {}
+
+    @functools.cached_property
+    def reliable(self) -> np.ndarray:
+        """The plain filter's image."""
+        return self.make_reliable()
 
     @property
     def weight(self) -> float:
@@ -96,12 +104,33 @@ class Plane:
             "coarse": is_coarse(self.transform, self.dtype),
         }
 
-    def _fused(self, tile: tiling.Tile, weight: float) -> Any:
+    def _fuser(self, weight: float) -> Callable[[tiling.Tile], Any]:
+        """What gives a tile of the fused planes."""
         if weight in (0, 1):
-            return tile.cut(self.deep if weight else self.reliable)
-        confidence = tile.cut(self.confidence, BLOCK) if self.options.guided else None
+            planes = self.deep if weight else self.reliable
+            return lambda tile: tile.cut(planes)
+        reliable, confidence = self.reliable, self.confidence
         how = {"method": self.options.fusion, "reduction": float(self.reduction)}
-        return fusion.fuse(tile.cut(self.reliable), tile.cut(self.deep), weight, confidence, **how)
+
+        def fused(tile: tiling.Tile) -> Any:
+            guide = tile.cut(confidence, BLOCK) if self.options.guided else None
+            return fusion.fuse(tile.cut(reliable), tile.cut(self.deep), weight, guide, **how)
+
+        return fused
+
+    def _fusion_tiles(self) -> list[tiling.Tile]:
+        return tiling.plan(self.source.shape[:2], fusion.MARGIN)
+
+    def _distance(self, weight: float) -> np.ndarray:
+        """For each block, the mean distance of the fused planes from `deep`."""
+        if (distance := self._distances.get(weight)) is None:
+            fused = self._fuser(weight)
+            (distance,) = tiling.run(
+                lambda tile, _: [_block_distance(fused(tile), tile.cut(self.deep))],
+                self._fusion_tiles(),
+            )
+            self._distances = {weight: distance}
+        return distance
 
     def _with_grain(self, planes: np.ndarray, source: np.ndarray) -> np.ndarray:
         """Puts back a share of the removed luminance noise, and none of the colour noise."""
@@ -117,10 +146,10 @@ class Plane:
             return self.source.astype(dtype)
         # Integers stay within the input's range, and so under a 12-bit camera's ceiling.
         own = dtype.kind in "ui" and self.model
-        limits = self.limits if own else None
+        limits, fused = self.limits if own else None, self._fuser(weight)
 
         def work(tile: tiling.Tile, device: Any) -> list[np.ndarray]:
-            planes, source = tile.trim(self._fused(tile, weight)), self.source[tile.core()]
+            planes, source = tile.trim(fused(tile)), self.source[tile.core()]
             if grain and self.options.grain:
                 planes = self._with_grain(planes, source)
             values = transform.invert(planes, "f4" if dtype.itemsize == 1 else "f8")
@@ -132,8 +161,7 @@ class Plane:
             return [np.where(kept, source.astype(dtype), pixels) if kept.any() else pixels]
 
         out = np.empty(self.source.shape, dtype)
-        tiles = tiling.plan(self.source.shape[:2], fusion.MARGIN)
-        tiling.run(work, tiles, [np.moveaxis(out, -1, 0)])
+        tiling.run(work, self._fusion_tiles(), [np.moveaxis(out, -1, 0)])
         return out
 
     def error_bound(self, weight: float) -> np.ndarray | None:
@@ -146,12 +174,7 @@ class Plane:
             return None
         variance = self.bound**2 + (self.options.grain * 0.8 * self.transform.mean_sigma) ** 2
         if weight < 1:
-
-            def work(tile: tiling.Tile, device: Any) -> list[Any]:
-                return [_block_distance(self._fused(tile, weight), tile.cut(self.deep))]
-
-            (distance,) = tiling.run(work, tiling.plan(self.source.shape[:2], fusion.MARGIN))
-            variance = variance + distance**2
+            variance = variance + self._distance(weight) ** 2
         noise = self.transform.noise
         rounding = _DITHER_ERROR if is_coarse(self.transform, self.dtype) else _ROUNDING_ERROR
         rounding *= self.dtype.kind in "ui" and noise.sigma > 0

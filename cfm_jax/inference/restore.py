@@ -111,7 +111,7 @@ def _unchanged(source: Input, options: Options, name: str) -> Plane:
     """An image without noise is its own result, and has no error."""
     planes = source.transform.planes(source.pixels)
     zeros = np.zeros([-(-n // BLOCK) for n in planes.shape[1:]], np.float32)
-    images = planes, planes, zeros, zeros, zeros
+    images = planes, lambda: planes, zeros, zeros, zeros
     return Plane(source.pixels, source.hidden, source.transform, options, name, *images, 1.0)
 
 
@@ -132,25 +132,36 @@ def restore_plane(
     )
     costs = {}
 
-    def work(tile: tiling.Tile, device: Any) -> list[Any]:
+    uses_sigma, tiles = network.uses_sigma and calibration is not None, predictors.tiles(size)
+
+    def read(tile: tiling.Tile, device: Any) -> tuple[Any, graph.Context]:
         planes = jax.device_put(tile.pad(source.planes(tile.window(), gray=gray)), device)
-        noisy, outliers = graph.split_outliers(
-            planes, np.float32(transform.largest_sigma), not options.despeckle
-        )
+        return planes, _context(source, tile, uses_sigma)
+
+    def split(planes: Any) -> tuple[Any, Any]:
+        sigma = np.float32(transform.largest_sigma)
+        return graph.split_outliers(planes, sigma, not options.despeckle)
+
+    def filtered(tile: tiling.Tile, device: Any) -> list[Any]:
+        planes, context = read(tile, device)
+        return [graph.reliable_image(reliable_filter, *split(planes), context)]
+
+    def work(tile: tiling.Tile, device: Any) -> list[Any]:
+        planes, context = read(tile, device)
+        weights = confidence.on(device)
+        # It compiles, or loads, while the network does.
+        graph.assess.prepare(settings, weights, planes, planes, planes, other and planes, context)
+        noisy, outliers = split(planes)
         place = Place(tile, device, transform, source.frame, source.part)
         sigma_map = tile.cut_map(transform.sigma)
         ours = tile.cut(source.joint.deep) if source.joint else estimate(noisy, sigma_map, place)
         predicted = ours, other and other(planes, sigma_map, place)
-        context = _context(source, tile, network.uses_sigma and calibration is not None)
-        *outputs, tile_costs = graph.assess(
-            settings, confidence.on(device), noisy, outliers, *predicted, context
-        )
+        *outputs, tile_costs = graph.assess(settings, weights, noisy, outliers, *predicted, context)
         costs[tile] = np.asarray(tile_costs)
         progress(tile.core_pixels)
         return outputs
 
-    tiles = predictors.tiles(size)
-    deep, reliable, error, bound, distance, slope = tiling.run(work, tiles)
+    deep, error, bound, distance, slope = tiling.run(work, tiles)
     if calibration and reliable_filter:
         factor = calibration.factor(transform.mean_sigma, gray=len(deep) == 1)
         bound *= factor
@@ -164,7 +175,7 @@ def restore_plane(
         options,
         None if other else network.name,
         deep,
-        reliable,
+        lambda: tiling.run(filtered, tiles)[0],
         np.hypot(error, distance),
         calibrated,
         slope * np.float64(transform.unit),

@@ -1,4 +1,4 @@
-"""Covers any image with tiles of a few fixed shapes, and works through them on every device."""
+"""Covers any image with tiles, and works through them on every device."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ _CALLS_A_DEVICE = 2
 GRID, _BLOCK = 32, 8
 # Images with more pixels are worked one at a time, their tiles keeping the devices busy.
 LARGE_IMAGE = 4_000_000
-_CALL_COST = 64**2  # In pixels.
+_CALL_COST, _NEW_SHAPE_COST = 64**2, 2_500_000  # In pixels.
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
@@ -101,39 +101,41 @@ class Tile(NamedTuple):
         return np.asarray(output)[..., rows, columns]
 
 
-def _spans(length: int, side: int, halo: int, grid: int) -> list[Span]:
-    travel = max(0, -(-(length - side) // grid))  # In steps of the grid.
-    count = 1 + math.ceil(travel / max(1, (side - 2 * halo) // grid))
-    starts = [grid * (i * travel // max(1, count - 1)) for i in range(count)]
+def _spans(length: int, side: int, halo: int, multiple: int) -> list[Span]:
+    step, grid = max(2 * _BLOCK, multiple), max(GRID, multiple)
+    travel = max(0, -(-(length - side) // grid)) * grid // step  # In steps.
+    count = 1 + math.ceil(travel / max(1, (side - 2 * halo) // step))
+    starts = [step * (i * travel // max(1, count - 1)) for i in range(count)]
     seams = [(a + side + b) // 2 for a, b in itertools.pairwise(starts)]
     cores = itertools.pairwise([0, *seams, length])
     return [Span(start, side, *core, length) for start, core in zip(starts, cores, strict=True)]
 
 
 def plan(
-    size: tuple[int, ...], halo: int, most_pixels: float = math.inf, multiple: int = 1
+    size: tuple[int, ...], halo: int, most_pixels: float = 1024**2, multiple: int = 1
 ) -> list[Tile]:
     """The cheapest cover of `size` by tiles of one shape, with seams `halo` from their edges.
 
+    The shape is one of `SHAPES`, unless a shape of its own saves more than it takes to compile.
     Tiles start on a `multiple`, so that strided layers see what they would in the whole image.
     """
-    grid = max(GRID, multiple)
-    if math.prod(size) > LARGE_IMAGE:  # The image itself then needs the memory.
-        most_pixels = min(most_pixels, 768**2)
+    shapes = [shape for shape in SHAPES if math.prod(shape) <= most_pixels]
+    if math.prod(size) > _NEW_SHAPE_COST:
+        sides = range(512, 1537, max(GRID, multiple))
+        shapes += [x for x in itertools.product(sides, sides) if math.prod(x) <= most_pixels]
     # A wide halo needs a shape of its own, whatever that costs in memory.
-    wide = -(-4 * halo // 256) * 256
-    shapes = [shape for shape in SHAPES if math.prod(shape) <= most_pixels] + [(wide, wide)] * (
-        wide > 512
-    )
-    covers = [
-        [_spans(length, side, halo, grid) for length, side in zip(size, shape, strict=True)]
-        for shape in shapes
-        if all(side >= min(length, 3 * halo) for length, side in zip(size, shape, strict=True))
-    ]
-    rows, columns = min(
-        covers, key=lambda c: len(c[0]) * len(c[1]) * (c[0][0].side * c[1][0].side + _CALL_COST)
-    )
-    return list(itertools.starmap(Tile, itertools.product(rows, columns)))
+    if (wide := -(-4 * halo // 256) * 256) > 512:
+        shapes.append((wide, wide))
+    spans = functools.cache(lambda axis, side: _spans(size[axis], side, halo, multiple))
+
+    def cost(shape: tuple[int, int]) -> float:
+        if any(side < min(length, 3 * halo) for length, side in zip(size, shape, strict=True)):
+            return math.inf
+        count = len(spans(0, shape[0])) * len(spans(1, shape[1]))
+        return count * (math.prod(shape) + _CALL_COST) + _NEW_SHAPE_COST * (shape not in SHAPES)
+
+    height, width = min(shapes, key=cost)
+    return list(itertools.starmap(Tile, itertools.product(spans(0, height), spans(1, width))))
 
 
 @functools.cache

@@ -1,7 +1,5 @@
 """CFMNet: two U-Nets side by side, joined by RS-CFM modules. Images are NHWC on a 0..1 scale."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
 
@@ -11,6 +9,7 @@ from cfm_jax.models.layers import (
     Compute,
     Conv,
     Images,
+    TransposedConv,
     depth_to_space,
     max_pool,
     space_to_depth,
@@ -93,11 +92,5 @@ class CFMNet(nn.Module):
         if self.config.compact:
             up = Conv(4 * features, self.compute, size=1, gain=0.5, bias=False, name=name)
             return skip + depth_to_space(up(x))
-        init, dtype = nn.initializers.he_normal(), self.compute.dtype
-        options: dict[str, Any] = {
-            "dtype": dtype,
-            "precision": self.compute.precision,
-            "kernel_init": init,
-        }
-        x = nn.ConvTranspose(features, (2, 2), (2, 2), name=name, **options)(x)
+        x = TransposedConv(features, self.compute, name=name)(x)
         return self._conv_relu(jnp.concatenate([x, skip], -1), features, f"join{scale}_{branch}")

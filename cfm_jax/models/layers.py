@@ -90,6 +90,22 @@ class Conv(nn.Module):
         return x + bias.astype(dtype).reshape(1, 1, 1, -1)
 
 
+class TransposedConv(nn.Module):
+    """`nn.ConvTranspose` of size and stride 2, as a matrix product, which trains far faster."""
+
+    features: int
+    compute: Compute
+
+    @nn.compact
+    def __call__(self, x: Images) -> Images:
+        dtype, shape = self.compute.dtype, (2, 2, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape).astype(dtype)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,)).astype(dtype)
+        matrix = jnp.moveaxis(kernel[::-1, ::-1], 2, 0).reshape(x.shape[-1], -1)
+        x = jnp.dot(x.astype(dtype), matrix, precision=self.compute.precision)
+        return depth_to_space(x) + bias.reshape(1, 1, 1, -1)
+
+
 def within(extent: Array, size: tuple[int, ...]) -> contextlib.AbstractContextManager[None]:
     """Makes networks treat all but the top left `extent` of an input of `size` as zero padding.
 

@@ -1,7 +1,7 @@
 """Undoes drift in ways that leave the noise as it was, and that can be reversed."""
 
 import numpy as np
-from scipy import fft, ndimage
+import scipy
 
 from cfm_jax.stacks.blurs import blur
 
@@ -23,18 +23,22 @@ def find_shifts(planes: np.ndarray) -> np.ndarray:
     inner = np.pad(np.ones(np.subtract(size, reach) - reach, "f4"), np.transpose([reach, reach]))
     nearby = np.ix_(*(np.arange(-n, n + 1) for n in reach))
     fine = blur(blur(planes.mean(1), 1), 1)
-    details, window = fine - blur(blur(fine, 4), 8), fft.rfft2(inner)
+    details, window = fine - blur(blur(fine, 4), 8), scipy.fft.rfft2(inner)
     shifts, template, count = [np.zeros(2, int)], details[0], inner.sum()
     for detail in details[1:]:
-        cross = fft.rfft2(inner * template) * fft.rfft2(detail).conj()
-        costs = fft.irfft2(window * fft.rfft2(detail**2).conj() - 2 * cross, size)[nearby]
+        cross = scipy.fft.rfft2(inner * template) * scipy.fft.rfft2(detail).conj()
+        costs = scipy.fft.irfft2(window * scipy.fft.rfft2(detail**2).conj() - 2 * cross, size)[
+            nearby
+        ]
         step = np.subtract(np.unravel_index(costs.argmin(), costs.shape), reach)
         # What is left after the move is noise, which lets a cost differ this much by chance.
         left = costs.min() + np.vdot(inner * template, template)
         chance = left * (_PIXELS_A_SAMPLE / count) ** 0.5 * min(1.0, np.hypot(*step) / 12)
         step *= costs[*reach] - costs.min() > _LEAST_EVIDENCE * chance
         template = (
-            ndimage.shift(template, -step, order=0, mode="reflect") if step.any() else template
+            scipy.ndimage.shift(template, -step, order=0, mode="reflect")
+            if step.any()
+            else template
         )
         template = _MEMORY * template + (1 - _MEMORY) * detail
         shifts.append(shifts[-1] + step)
@@ -42,7 +46,7 @@ def find_shifts(planes: np.ndarray) -> np.ndarray:
 
 
 def _moved(spectrum: np.ndarray, step: np.ndarray, size: np.ndarray) -> np.ndarray:
-    down, across = fft.fftfreq(size[0]) * step[0], fft.rfftfreq(size[1]) * step[1]
+    down, across = scipy.fft.fftfreq(size[0]) * step[0], scipy.fft.rfftfreq(size[1]) * step[1]
     return spectrum * np.outer(*(np.exp(-2j * np.pi * x).astype("c8") for x in (down, across)))
 
 
@@ -71,10 +75,12 @@ def shift_by_fractions(planes: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     if not fractions.any():
         return planes
     height, width = planes.shape[2:]
-    size = np.array([fft.next_fast_len(n + 2 * _MARGIN, real=True) for n in (height, width)])
+    size = np.array([scipy.fft.next_fast_len(n + 2 * _MARGIN, real=True) for n in (height, width)])
     pads = [(0, 0), *((_MARGIN, n - _MARGIN) for n in size - (height, width))]
     shifted = (
-        fft.irfft2(_moved(fft.rfft2(np.pad(plane, pads, "symmetric")), fraction, size), size)
+        scipy.fft.irfft2(
+            _moved(scipy.fft.rfft2(np.pad(plane, pads, "symmetric")), fraction, size), size
+        )
         for plane, fraction in zip(planes, fractions, strict=True)
     )
     return np.stack([x[:, _MARGIN:, _MARGIN:][:, :height, :width] for x in shifted])

@@ -1,13 +1,13 @@
 """The bias of clipped noise, which no mean over frames takes out."""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from cfm_jax.stacks.level import NoiseLevel, per_frame
 
 # For unit noise, how far clipping moves the mean of a value that is `_STEPS` from the limit.
 _STEPS = np.linspace(0, 3, 25)
-_LIFTS = np.exp(-(_STEPS**2) / 2) / np.sqrt(2 * np.pi) - _STEPS * special.ndtr(-_STEPS)
+_LIFTS = np.exp(-(_STEPS**2) / 2) / np.sqrt(2 * np.pi) - _STEPS * scipy.special.ndtr(-_STEPS)
 
 
 def _lift(values: np.ndarray, level: NoiseLevel, distances: np.ndarray) -> np.ndarray:

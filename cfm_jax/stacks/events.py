@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from cfm_jax.stacks.blurs import blur, blurs
 from cfm_jax.stacks.level import NoiseLevel
@@ -24,7 +24,7 @@ def _widen(mask: np.ndarray, radius: int) -> np.ndarray:
     """Grows [frames, height, width] by `radius` pixels each way."""
     wide = np.zeros_like(mask)
     for frame in np.flatnonzero(mask.any((1, 2))):
-        wide[frame] = ndimage.maximum_filter(mask[frame], 2 * radius + 1)
+        wide[frame] = scipy.ndimage.maximum_filter(mask[frame], 2 * radius + 1)
     return wide
 
 
@@ -88,7 +88,7 @@ def lasting_residual(residual: np.ndarray, fixed: float) -> np.ndarray:
         smooth = blur(smooth, step)
         power = np.einsum("tchw,tchw->hw", smooth, smooth) + 1e-12
         clear = (1 - (chance * np.median(power[::3, ::3]) / power) ** 2).clip(0)
-        part = smooth * np.sqrt(blur(ndimage.maximum_filter(clear, step + 1), 1))[None, None]
+        part = smooth * np.sqrt(blur(scipy.ndimage.maximum_filter(clear, step + 1), 1))[None, None]
         kept, smooth = kept + part, smooth - part
     return kept
 
@@ -107,7 +107,7 @@ def pack(events: np.ndarray) -> list[list[Crop]]:
         (frame, box)
         for frame, wide in enumerate(_widen(events, _CONTEXT))
         if wide.any()
-        for box in ndimage.find_objects(ndimage.label(wide)[0])
+        for box in scipy.ndimage.find_objects(scipy.ndimage.label(wide)[0])
     ]
     sheets: list[list[Crop]] = []
     (height, width), top, bottom, left = events.shape[1:], 0, events.shape[1], events.shape[2]
@@ -125,4 +125,6 @@ def pack(events: np.ndarray) -> list[list[Crop]]:
 
 def softened(mask: np.ndarray) -> np.ndarray:
     """From 1 inside a mask to 0 two pixels outside it."""
-    return np.maximum(mask, blur(blur(ndimage.maximum_filter(mask, 3).astype(np.float32), 1), 1))
+    return np.maximum(
+        mask, blur(blur(scipy.ndimage.maximum_filter(mask, 3).astype(np.float32), 1), 1)
+    )

@@ -61,6 +61,19 @@ def _halved(array: np.ndarray, axes: tuple[int, int]) -> np.ndarray:
     return array
 
 
+def _halved_plane(plane: Plane) -> Plane:
+    return dataclasses.replace(
+        plane,
+        source=_halved(plane.source, (0, 1)),
+        deep=_halved(plane.deep, (1, 2)),
+        make_reliable=lambda: _halved(plane.reliable, (1, 2)),
+        error=_halved(plane.error, (0, 1)),
+        hidden=None,
+        bound=None,
+        reduction=2 * plane.reduction,
+    )
+
+
 def _around(plane: Plane, window: Window) -> tuple[Plane, Window]:
     """Only the window and the margin that fusion looks at, and where the window is in that."""
     top, left = (
@@ -77,7 +90,7 @@ def _around(plane: Plane, window: Window) -> tuple[Plane, Window]:
         source=plane.source[area],
         hidden=None if plane.hidden is None else plane.hidden[area],
         deep=plane.deep[:, *area],
-        reliable=plane.reliable[:, *area],
+        make_reliable=lambda: plane.reliable[:, *area],
         error=plane.error[blocks],
         bound=None if plane.bound is None else plane.bound[blocks],
         slope=plane.slope[blocks],
@@ -163,21 +176,8 @@ class Scene:
     def _level(self, reduction: int) -> tuple[Sequence[Plane], np.ndarray | None]:
         if reduction not in self._levels:
             planes, reference = self._level(reduction // 2)
-            smaller = [
-                dataclasses.replace(
-                    plane,
-                    source=_halved(plane.source, (0, 1)),
-                    deep=_halved(plane.deep, (1, 2)),
-                    reliable=_halved(plane.reliable, (1, 2)),
-                    error=_halved(plane.error, (0, 1)),
-                    hidden=None,
-                    bound=None,
-                    reduction=reduction,
-                )
-                for plane in planes
-            ]
             self._levels[reduction] = (
-                smaller,
+                list(map(_halved_plane, planes)),
                 None if reference is None else _halved(reference, (0, 1)),
             )
         return self._levels[reduction]
