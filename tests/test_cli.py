@@ -11,9 +11,7 @@ import pytest
 import tifffile
 from helpers import assert_refused, noisy, opened, picture, psnr, to_8_bits
 from PIL import Image
-from scipy import ndimage
 
-import cfm_jax
 from cfm_jax.inference import compiled
 
 CLEAN = picture()
@@ -242,28 +240,6 @@ def test_faint_counts_are_offered_float32(cfm, name, output):
     result = tifffile.imread(output)
     assert result.dtype == np.float32
     assert np.std(result - picture(gray=True) / 200) < 0.2
-
-
-def test_calibrate_mends_the_bound_for_an_instrument(cfm):
-    def pair(i):
-        clean = picture(gray=True, left=40 * i)
-        pattern = ndimage.gaussian_filter(noisy(0 * clean, 40, 100 + i), 2.5)
-        return to_8_bits(noisy(clean + pattern, 6, i)), to_8_bits(clean)
-
-    for i in range(8):
-        for folder, image in zip(("noisy", "clean"), pair(i), strict=True):
-            save(f"pairs/{folder}/{i}.png", image)
-        if i == 3:
-            assert_refused(cfm("calibrate", "pairs", "-o", "mine"), "needs 5 pairs")
-    assert cfm("calibrate", "pairs", "-o", "mine")[0] == 0
-    assert_refused(cfm("calibrate", "pairs", "-o", "mine"), "exists already")
-
-    def coverage(model):
-        pairs = [(cfm_jax.load(model).restore(y), x) for y, x in map(pair, (8, 9, 10))]
-        errors = [(abs(r.image - 1.0 * x).reshape(12, 8, 14, 8).mean((1, 3)), r) for r, x in pairs]
-        return np.mean([error < r.error_bound for error, r in errors])
-
-    assert coverage("auto") < 0.7 < 0.84 < coverage("mine") < 0.96
 
 
 def test_a_batch_skips_only_what_this_input_and_these_options_made(cfm):

@@ -20,19 +20,21 @@ class Observation(NamedTuple):
     gray: bool
 
 
+def covering_factor(ratios: Sequence[np.ndarray]) -> float:
+    """What nine tenths of some images' ratios stay under. Each image counts the same."""
+    weights = np.concatenate([np.full(x.size, 1 / x.size) for x in ratios])
+    pooled = np.concatenate([x.ravel() for x in ratios])
+    return float(np.quantile(pooled, COVERAGE, weights=weights, method="inverted_cdf"))
+
+
 def _table(observations: Sequence[Observation]) -> dict[str, list[float]]:
     ordered = sorted(observations, key=lambda observation: observation.sigma)
     count = min(_GROUPS, max(1, len(ordered) // _FEWEST_IN_A_GROUP))
     table: dict[str, list[float]] = {"levels": [], "factors": []}
     for indices in np.array_split(np.arange(len(ordered)), count):
         group = [ordered[i] for i in indices]
-        ratios = np.concatenate([x.ratios.ravel() for x in group])
-        # Each image counts the same, whatever its size.
-        weights = np.concatenate([np.full(x.ratios.size, 1 / x.ratios.size) for x in group])
         table["levels"].append(float(np.median([x.sigma for x in group])))
-        table["factors"].append(
-            float(np.quantile(ratios, COVERAGE, weights=weights, method="inverted_cdf"))
-        )
+        table["factors"].append(covering_factor([x.ratios for x in group]))
     return table
 
 
@@ -50,14 +52,12 @@ class Calibration:
         return cls(*(_table(x if len(x) >= _FEWEST_IN_A_GROUP else observations) for x in kinds))
 
     @classmethod
-    def stored_for(
-        cls, stored: Mapping[str, Any], denoiser: Checkpoint, *, blind: bool
-    ) -> Self | None:
+    def stored_for(cls, stored: Mapping[str, Any], denoiser: Checkpoint, mode: str) -> Self | None:
         """From a confidence checkpoint's `calibration`, if that was measured on `denoiser`.
 
         "known" is for Gaussian noise whose sigma the network is given, and "blind" for the rest.
         """
-        tables = (blind and stored.get("blind")) or stored.get("known") or stored.get("blind")
+        tables = stored.get(mode) or stored.get("known") or stored.get("blind")
         return cls(**tables) if tables and stored["denoiser"] == denoiser.identity else None
 
     def factor(self, sigma: float, *, gray: bool) -> float:

@@ -80,11 +80,18 @@ class Network:
         """Whether the result depends on the sigma map."""
         return not (self.blind or isinstance(self.checkpoint.config, models.DnCNNConfig))
 
+    def calibration_mode(self, noise: Noise) -> str:
+        """Which of the stored tables applies: "known" for Gaussian noise, or "blind"."""
+        return (
+            "blind"
+            if self.blind or noise.kind in ("shot", "structured") or noise.mosaic
+            else "known"
+        )
+
     def calibration_for(self, noise: Noise) -> Calibration | None:
         """What makes the error bound hold 90% of the time; None if it is for other weights."""
-        stored, blind = self.model.confidence.checkpoint.calibration, self.blind
-        blind |= noise.kind in ("shot", "structured") or noise.mosaic
-        return Calibration.stored_for(stored, self.checkpoint, blind=blind)
+        stored = self.model.confidence.checkpoint.calibration
+        return Calibration.stored_for(stored, self.checkpoint, self.calibration_mode(noise))
 
     @property
     def calibration(self) -> Calibration | None:

@@ -79,8 +79,9 @@ class Plane:
 
     @property
     def confidence(self) -> np.ndarray:
-        """CCID's confidence in each block, from 0 to 1."""
-        return confidence_of(self.error)
+        """CCID's confidence in each block, from 0 to 1, on a linear stretch of the picture."""
+        span = np.ptp(self.transform.invert([0, 1]))
+        return confidence_of(self.error * (self.slope / span).astype(np.float32))
 
     @property
     def dtype(self) -> np.dtype:
@@ -109,7 +110,7 @@ class Plane:
         if weight in (0, 1):
             planes = self.deep if weight else self.reliable
             return lambda tile: tile.cut(planes)
-        reliable, confidence = self.reliable, self.confidence
+        reliable, confidence = self.reliable, confidence_of(self.error)
         how = {"method": self.options.fusion, "reduction": float(self.reduction)}
 
         def fused(tile: tiling.Tile) -> Any:

@@ -16,15 +16,16 @@ from data_pipelines.stack import from_array
 from data_pipelines.synthesis.sample import Sample
 
 _UNIT = dataclasses.asdict(Calibration(*[{"levels": [0.0], "factors": [1.0]}] * 2))
+UNIT_TABLES = {"known": _UNIT, "blind": _UNIT}
 
 
 def uncalibrated(denoiser: Checkpoint, confidence: Checkpoint) -> Denoiser:
     """A denoiser whose error bound is the confidence network's own."""
-    tables = {"denoiser": denoiser.identity, "known": _UNIT, "blind": _UNIT}
+    tables = {"denoiser": denoiser.identity, **UNIT_TABLES}
     return Denoiser(denoiser, confidence=dataclasses.replace(confidence, calibration=tables))
 
 
-def observe(
+def _observe(
     denoiser: Denoiser, noisy: np.ndarray, clean: np.ndarray, sigma: Any = "auto"
 ) -> tuple[str, Observation] | None:
     """Restores [height, width, channels], and compares its error with its bound.
@@ -38,8 +39,7 @@ def observe(
         return None
     error = block_error(whole_blocks(clean), whole_blocks(frame.fuse()))[0]
     ratios = error / (frame.error_bound().mean(-1)[*map(slice, error.shape)] + 1e-30)
-    gaussian = transform.noise.kind in ("white", "given")
-    mode = "known" if gaussian and not denoiser.network().blind else "blind"
+    mode = denoiser.network(transform.white).calibration_mode(transform.noise)
     gray = len(frame.planes[0].deep) == 1
     return mode, Observation(ratios, transform.mean_sigma, gray)
 
@@ -52,7 +52,7 @@ def calibrate(
 
     def work(patch: Sample) -> tuple[str, Observation] | None:
         sigma = "auto" if patch.sigma_map.min() < 0 else patch.sigma_map[..., 0]
-        return observe(restorer, np.asarray(patch.noisy), np.asarray(patch.clean), sigma)
+        return _observe(restorer, np.asarray(patch.noisy), np.asarray(patch.clean), sigma)
 
     patches = (Sample(*parts) for batch in batches for parts in zip(*batch, strict=True))
     observed = list(filter(None, tiling.in_parallel(work, patches)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from data_pipelines.datasets.pool import Pool
 from data_pipelines.synthesis.draws import Draws
 from data_pipelines.synthesis.known import known_noise, paper_noise
 from data_pipelines.synthesis.sample import Sample
-from data_pipelines.synthesis.unknown import unknown_noise
+from data_pipelines.synthesis.unknown import textured, unknown_noise
 
 
 class Batch(NamedTuple):
@@ -51,18 +51,18 @@ class Denoising:
             return paper_noise(draws, pool, settings.patch, gray, settings.sigma)
         return known_noise(draws, pool, settings.patch, gray)
 
-    def _unknown(self, draws: Draws, pool: Pool, *, on_texture: bool = False) -> Sample:
+    def _unknown(self, draws: Draws, pool: Pool, **mix: Any) -> Sample:
         gray = self.channels == 1
-        sample = unknown_noise(draws, pool, self.settings.patch, gray, on_texture=on_texture)
+        sample = unknown_noise(draws, pool, self.settings.patch, gray, **mix)
         return sample._replace(sigma_map=jnp.full_like(sample.sigma_map, self.blind_sigma or 0.0))
 
     def samplers(self, size: int) -> list[tuple[Sampler, int]]:
         unknown = {"known": 0, "both": round(size / 3), "camera": size}[self.settings.noise]
-        textured = unknown // 8
+        texture = unknown // 8
         return [
             (self._known, size - unknown),
-            (self._unknown, unknown - textured),
-            (functools.partial(self._unknown, on_texture=True), textured),
+            (self._unknown, unknown - texture),
+            (functools.partial(self._unknown, simulated=textured, real_share=0), texture),
         ]
 
     def prepare(self, frozen: models.Variables, batch: Sample) -> Batch:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,13 @@ from data_pipelines.synthesis import mismatch
 from data_pipelines.synthesis.draws import Draws
 from data_pipelines.synthesis.known import known_noise, paper_noise
 from data_pipelines.synthesis.sample import Sample
-from data_pipelines.synthesis.unknown import unknown_noise
+from data_pipelines.synthesis.unknown import (
+    Maker,
+    real_noise,
+    simulated_noise,
+    textured,
+    unknown_noise,
+)
 
 _CCID_SIGMA = 25 / 255
 _ERROR_FLOOR = 0.1 / 255
@@ -72,8 +78,10 @@ class Rating:
             return sample
         return mismatch.misstate_sigma(draws, mismatch.replace_noise(draws, sample, 0.2))
 
-    def _unknown(self, draws: Draws, pool: Pool) -> Sample:
-        sample = unknown_noise(draws, pool, self.patch, self._gray)
+    def _unknown(self, draws: Draws, pool: Pool, simulated: Maker = simulated_noise) -> Sample:
+        # A real pair's error follows its own edges, which is lost if its noise is moved.
+        mix: dict[str, Any] = {"simulated": simulated, "real": real_noise, "real_share": 0.25}
+        sample = unknown_noise(draws, pool, self.patch, self._gray, **mix)
         sample = mismatch.replace_noise(draws, sample, 0.08) if self.mismatched else sample
         return sample._replace(sigma_map=jnp.full_like(sample.sigma_map, models.UNKNOWN_SIGMA))
 
@@ -82,7 +90,12 @@ class Rating:
             return [(self._ccid, size)]
         joint = self.denoiser.blind_sigma is not None
         unknown = size if self.denoiser.blind else size // 2 * joint
-        return [(self._known, size - unknown), (self._unknown, unknown)]
+        texture = unknown // 12
+        return [
+            (self._known, size - unknown),
+            (self._unknown, unknown - texture),
+            (functools.partial(self._unknown, simulated=textured), texture),
+        ]
 
     def prepare(self, frozen: models.Variables, batch: Sample) -> Batch:
         denoiser, unknown = self.denoiser, (batch.sigma_map < 0) | self.denoiser.blind

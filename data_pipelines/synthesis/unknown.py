@@ -4,6 +4,8 @@ Real noise depends on the signal, is correlated between pixels and channels, and
 enlarged, clipped or compressed since. Sigmas are written in 8-bit steps.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -24,7 +26,8 @@ _GRAY = (0.4, 0.3, 0.08, 0.85)
 _FLUORESCENT = (0.15, 0.25, 0.08, 0.75)
 _COMPRESSED = (0.15, 0.35, 0.55, 0.03)
 
-_REAL_PAIRS = 0.16  # Their share, in a pool that also has images without a noisy twin.
+# Makes a patch of some size, which may have to be gray.
+Maker = Callable[[Draws, Pool, int, bool], Sample]
 
 
 def _scene(draws: Draws, pool: Pool, size: int, gray: Array, glowing: Array, zoom: Array) -> Array:
@@ -115,24 +118,28 @@ def real_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     return Sample(clean, noisy, jnp.zeros((size, size, 1)), is_gray)
 
 
-def _varied(draws: Draws, real: Sample, photo: Array) -> Sample:
-    """Pairs are few, and would be learnt by heart. So their noise is scaled, and put on `photo`."""
+def varied_real_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
+    """Pairs are few, and would be learnt by heart. So their noise is scaled, and put on photos."""
+    real = real_noise(draws, pool, size, gray)
     noise = (real.noisy - real.clean) * draws.sometimes(0.7, draws.log_uniform(0.8, 2.8), 1.0)
-    moved = draws.chance(0.7) & ~real.gray
-    softened = fields.blur(photo, draws.uniform(0.3, 1.0))
-    clean = jnp.where(moved, softened.clip(0, 1), real.clean)
+    photo = patches.cut(draws, pool, size, draws.log_uniform(0.7, 2.0))
+    photo = fields.blur(photo, draws.uniform(0.3, 1.0))
+    clean = draws.sometimes(0.7 * ~real.gray, photo, real.clean)
     return real._replace(clean=clean, noisy=to_8_bits(clean + noise))
 
 
 def unknown_noise(
-    draws: Draws, pool: Pool, size: int, gray: bool, *, on_texture: bool = False
+    draws: Draws,
+    pool: Pool,
+    size: int,
+    gray: bool,
+    *,
+    simulated: Maker = simulated_noise,
+    real: Maker = varied_real_noise,
+    real_share: float = 0.16,
 ) -> Sample:
-    """Simulated noise, and real noise if the pool has pairs. With only pairs, only real noise."""
+    """Simulated noise, and real noise if the pool has pairs. With only pairs, only those."""
     pairs, present = pool.kinds == Kind.PAIR, pool.sizes[:, 0] > 0
-    makers = real_noise, textured if on_texture else simulated_noise
-    real, simulated = (make(draws, pool, size, gray) for make in makers)
-    photo = patches.cut(draws, pool, size, draws.log_uniform(0.7, 2.0))
-    options = simulated, _varied(draws, real, photo), real
-    share = _REAL_PAIRS * pairs.any() * (not on_texture)
-    chosen = jnp.where((pairs == present).all(), 2, draws.chance(share))
-    return jax.tree.map(lambda *x: jnp.stack(x)[chosen], *options)
+    chosen = jnp.where((pairs == present).all(), 2, draws.chance(real_share * pairs.any()))
+    samples = (make(draws, pool, size, gray) for make in (simulated, real, real_noise))
+    return jax.tree.map(lambda *x: jnp.stack(x)[chosen], *samples)

@@ -1,0 +1,99 @@
+"""Calibrates the error bound on one instrument's own images."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.confidence.calibration import COVERAGE, covering_factor
+from cfm_jax.confidence.references import error_ratios
+from cfm_jax.inference.denoiser import Denoiser
+from cfm_jax.inference.network import Network
+from cfm_jax.training import captures
+from cfm_jax.training.calibrate import UNIT_TABLES, uncalibrated
+from data_pipelines.atomic import atomic
+from data_pipelines.errors import InputError
+
+PLOT = "coverage.png"
+_FEWEST_SCENES = 5
+
+
+class Coverage(NamedTuple):
+    """For each scene, the share of blocks within the bound.
+
+    Attributes:
+        before: None if the model had no bound.
+        after: With that scene left out of the calibration.
+    """
+
+    before: list[float] | None
+    after: list[float]
+
+
+def _scaled(network: Network, factor: float, modes: Sequence[str]) -> Checkpoint:
+    """Its confidence network, with the factors for some kinds of noise multiplied."""
+    confidence = network.model.confidence.checkpoint
+    stored = confidence.calibration if network.calibration else UNIT_TABLES
+    tables: dict[str, Any] = {"denoiser": network.checkpoint.identity}
+    for mode in UNIT_TABLES:
+        old = stored.get(mode) or stored.get("known") or stored["blind"]
+        times = factor if mode in modes else 1
+        tables[mode] = {
+            kind: {**table, "factors": [times * x for x in table["factors"]]}
+            for kind, table in old.items()
+        }
+    return dataclasses.replace(confidence, calibration=tables)
+
+
+def _plot(coverage: Coverage, path: Path) -> None:
+    figure = Figure((7, 4), layout="constrained")
+    axes, scenes = figure.subplots(), range(1, len(coverage.after) + 1)
+    if coverage.before:
+        axes.plot(scenes, 100 * np.array(coverage.before), "x", label="before")
+    axes.plot(scenes, 100 * np.array(coverage.after), "o", label="after, with the scene held out")
+    axes.axhline(100 * COVERAGE, color="gray", linestyle=":")
+    axes.set(xlabel="scene", ylabel="blocks within the error bound, %", ylim=(0, 102))
+    axes.locator_params("x", integer=True)
+    axes.legend()
+    figure.savefig(path)
+
+
+def calibrate_on(denoiser: Denoiser, sources: Sequence[Path], output: Path) -> Coverage:
+    """Writes the model into the new folder `output`, with its bound scaled to fit `sources`."""
+    if output.exists():
+        raise InputError(f"{output}: exists already; name a new folder")
+    networks = {x.name: x for x in (denoiser.network(True), denoiser.network(False))}
+    had_bound, own = all(x.calibration for x in networks.values()), denoiser.network()
+    restorer = (
+        denoiser if had_bound else uncalibrated(own.checkpoint, own.model.confidence.checkpoint)
+    )
+    ratios, modes = [], collections.defaultdict(list)
+    for noisy, reference, share in captures.read(sources):
+        result = restorer.restore(noisy, dtype="float32", channel_axis=-1)
+        if noises := [x for x in np.atleast_1d(result.noise) if x.sigma]:
+            bound = np.atleast_3d(result.error_bound).mean(-1)  # type: ignore[arg-type]
+            ratios.append(error_ratios(result.image, bound, noisy, reference, share))
+            for name, network in networks.items():
+                if not had_bound or name in np.atleast_1d(result.model):
+                    modes[name] += map(network.calibration_mode, noises)
+    if len(ratios) < _FEWEST_SCENES:
+        raise InputError(
+            f"calibration needs {_FEWEST_SCENES} pairs or more in noisy/ and clean/, or "
+            f"2 or more captures each of {_FEWEST_SCENES} still scenes; {len(ratios)} were found"
+        )
+    held_out = (covering_factor(ratios[:i] + ratios[i + 1 :]) for i in range(len(ratios)))
+    coverage = Coverage(
+        [float(np.mean(x <= 1)) for x in ratios] if had_bound else None,
+        [float(np.mean(x <= factor)) for x, factor in zip(ratios, held_out, strict=True)],
+    )
+    factor = covering_factor(ratios)
+    scaled = {name: (x.checkpoint, _scaled(x, factor, modes[name])) for name, x in networks.items()}
+    with atomic(output) as draft:
+        denoiser.save(draft, scaled)
+        _plot(coverage, draft / PLOT)
+    return coverage
