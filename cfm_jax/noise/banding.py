@@ -1,10 +1,12 @@
 """Finds the offsets that whole rows or columns share. They reach further than a network sees."""
 
 import numpy as np
+import scipy
 
 from cfm_jax.noise.model import Noise
 
-_MOST_SAMPLED = 2048  # Values along a row.
+_MOST_SAMPLED, _RUN = 2048, 4  # Pixels along a row, and how many are averaged into a value.
+_AROUND = 11, 3  # The rows and values over which the picture's own steps are judged.
 
 
 def _is_random(steps: np.ndarray) -> bool:
@@ -15,27 +17,40 @@ def _is_random(steps: np.ndarray) -> bool:
     return steps[1:] @ steps[:-1] < -0.25 * (steps @ steps) and power.max() < 16 * power.mean()
 
 
+def _steps(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The offset's step from each row to the next, and its variance. Plain areas count most."""
+    gray = pixels[:, :: -(-pixels.shape[1] // _MOST_SAMPLED)].mean(-1, dtype=np.float64)
+    run = min(_RUN, gray.shape[1])
+    values = gray[:, : gray.shape[1] // run * run].reshape(len(gray), -1, run).mean(2)
+    differences = np.nan_to_num(np.diff(values, axis=0), posinf=0, neginf=0)
+    squares = (differences - np.median(differences, axis=1, keepdims=True)) ** 2
+    local = scipy.ndimage.uniform_filter(squares, _AROUND)
+    # Areas without noise, such as a border, have no banding either.
+    varied = scipy.ndimage.maximum_filter(differences != 0, _AROUND)
+    noise = np.quantile(local[varied], 0.1) + 1e-30 if varied.any() else 1.0
+    variances = np.maximum(local, noise) - noise / 2
+    weights = (varied + 1e-9) / (variances * (1 + (squares / (9 * noise)) ** 2)) + 1e-300
+    weights /= weights.sum(1, keepdims=True)
+    # Neighbouring values share the picture's edges, so they are not as many as they seem.
+    return (weights * differences).sum(1), 2.5 * (weights**2 * variances).sum(1)
+
+
 def _row_offsets(pixels: np.ndarray, deviation: float) -> np.ndarray:
-    """The most probable offsets, given the median step from each row to the next.
+    """The most probable offsets, given the step from each row to the next.
 
     They minimise `sum((diff(offsets) - steps)**2 / variances) + sum(offsets**2) / deviation**2`.
     """
-    from scipy.linalg import solveh_banded
-
     if not deviation or len(pixels) < 3:
         return np.zeros(len(pixels))
-    rows = pixels[:, :: -(-pixels[0].size // _MOST_SAMPLED)].reshape(len(pixels), -1)
-    differences = np.nan_to_num(np.diff(rows.astype(float), axis=0), posinf=0, neginf=0)
-    steps = np.median(differences, axis=1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps, variances = _steps(pixels)
     if not _is_random(steps.clip(-5 * deviation, 5 * deviation)):
         return np.zeros(len(pixels))
-    spread = 1.48 * np.median(abs(differences - steps[:, None]), axis=1)
-    # What a median adds to the variance of a mean, and a share for the picture's horizontal edges.
-    variances = spread**2 * (0.6 / rows.shape[1] + 0.001) + (0.02 * deviation) ** 2
+    variances += (0.02 * deviation) ** 2
     weights = np.where(abs(steps) < 5 * deviation, deviation**2 / variances, 0)
     diagonal = 1 + np.pad(weights, (1, 0)) + np.pad(weights, (0, 1))
     pulls = -np.diff(np.pad(weights * steps, 1))
-    return solveh_banded([np.pad(-weights, (1, 0)), diagonal], pulls)
+    return scipy.linalg.solveh_banded([np.pad(-weights, (1, 0)), diagonal], pulls)
 
 
 def line_offsets(pixels: np.ndarray, noise: Noise) -> np.ndarray:

@@ -70,7 +70,9 @@ def _noise_of(blocks: np.ndarray, levels: Levels, from_sensor: bool) -> Noise:
     shape = np.ones_like(flat) if white else spectrum.without_detail(flat)
     # The curve was measured in one band, which holds more or less than its share of the noise.
     scale = unit**2 * shape.mean() / shape[:, band].mean()
-    if white and not (linear or square):  # All blocks together measure this better than groups.
+    if from_sensor:  # Each colour of a mosaic is so coarsely sampled that detail reaches higher.
+        fine = flat[:, spectrum.HIGHEST].mean(1)
+    if from_sensor or (white and not (linear or square)):  # All blocks beat groups of them.
         shares = (float(x[kept][chosen].mean()) for x in (below * clipped, above))
         scale *= min(fine.mean(), 1.1 * fine[-2:].mean()) / curve.variance_left(*shares)
     luma, chroma = shape[0].mean(), shape[-2:].mean()

@@ -15,7 +15,7 @@ _DCT2 = np.kron(_DCT, _DCT).astype(np.float32)
 _DOWN, _ACROSS = np.divmod(np.arange(SIDE**2), SIDE)
 _FREQUENCY = _DOWN + _ACROSS
 _HALVES = _FREQUENCY % 2 == 0, _FREQUENCY % 2 == 1
-HIGH = _FREQUENCY >= 8
+HIGH, HIGHEST = _FREQUENCY >= 8, _FREQUENCY >= 11
 MIDDLE = (_FREQUENCY >= 3) & (_FREQUENCY <= 6) & (_DOWN * _ACROSS > 0)
 # Detail shows most at low frequencies. The mean says nothing of it.
 _DETAIL = np.where(_FREQUENCY, 1 / np.maximum(_FREQUENCY, 2), 0).astype(np.float32)
