@@ -7,7 +7,7 @@ from pathlib import Path
 from cfm_jax import runtime
 from cfm_jax.evaluation.tables import render
 
-SECTIONS = ("peers", "convolution", "features", "commands", "growth", "slider")
+SECTIONS = ("peers", "convolution", "features", "commands", "stacks", "formats", "growth", "slider")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(

@@ -107,7 +107,17 @@ def test_drift_is_followed_and_frames_stay_where_they_were(denoiser):
 
 def test_a_z_stack_gains(denoiser):
     clean = 255 * movies.filament_stack(np.random.default_rng(0), 12, SIDE)
-    assert gain(denoiser, clean, noisy(clean, 30)) > 1.5
+    assert gain(denoiser, clean, noisy(clean, 30)) > 2
+
+
+def test_a_spot_in_one_plane_of_a_z_stack_stays_there(denoiser):
+    clean = 255 * movies.filament_stack(np.random.default_rng(1), 12, SIDE)
+    planes, rows, columns = np.array([(t, 11 * t, 120 - 10 * t) for t in range(1, 11)]).T
+    movie = noisy(clean, 30)
+    movie[planes] += [110 * spot(*place) for place in zip(rows, columns, strict=True)]
+    alone, together = (x - clean for x in both(denoiser, movie))
+    assert together[planes, rows, columns].mean() > 0.9 * alone[planes, rows, columns].mean()
+    assert abs(together[planes + 1, rows, columns].mean()) < 11
 
 
 def test_photon_noise_and_clipped_noise(denoiser):

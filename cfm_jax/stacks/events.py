@@ -11,6 +11,7 @@ from cfm_jax.stacks.level import NoiseLevel
 _SCALES = 3
 _THRESHOLD = 4.3  # In standard deviations of the noise.
 _LASTING_THRESHOLD = 4.5  # In standard deviations of its power.
+_MOST_LEAD = 0.12  # Of a jump, the share by which the nearest frames may pass the others.
 _CONTEXT = 8  # The pixels around an event that the network sees with it.
 
 
@@ -37,8 +38,11 @@ def unevenness(noise: np.ndarray, brightness: np.ndarray) -> np.ndarray:
     return np.sqrt(1 + np.float32(slope / usual) * (brightness - middle).clip(0))
 
 
-def without_flashes(planes: np.ndarray, level: NoiseLevel) -> np.ndarray:
-    """Aligned frames, with what stands out from both sides in time replaced by its neighbours."""
+def without_flashes(planes: np.ndarray, level: NoiseLevel, *, abrupt: bool = False) -> np.ndarray:
+    """Aligned frames, with what stands out from both sides in time replaced by its neighbours.
+
+    With `abrupt`, a peak that the nearest frames lead up to is no flash.
+    """
     count, sigmas = len(planes), level.sigmas
     if count < 4:
         return planes.copy()
@@ -46,6 +50,8 @@ def without_flashes(planes: np.ndarray, level: NoiseLevel) -> np.ndarray:
     apart = np.arange(count)[None] - starts[:, None]
     others = ((apart >= 0) & (apart < 5) & ~np.eye(count, dtype=bool)).astype(np.float32)
     others /= others.sum(1, keepdims=True)
+    nearest = (abs(np.subtract.outer(*[np.arange(count)] * 2)) == 1).astype(np.float32)
+    nearest /= nearest.sum(1, keepdims=True)
     own, theirs = (x.reshape(-1, 1, 1, 1) for x in (sigmas**2, others @ sigmas**2))
     centred, found = planes - planes.mean((2, 3), keepdims=True), np.zeros(planes[:, 0].shape, bool)
     for step, smooth, left in blurs(centred, _SCALES):
@@ -57,8 +63,10 @@ def without_flashes(planes: np.ndarray, level: NoiseLevel) -> np.ndarray:
         noise = (uneven * _deviation(jump / uneven / np.sqrt(own + theirs / 4), left)) ** 2
         # Where the other frames differ among themselves, a jump is no surprise.
         change = (np.tensordot(others, smooth**2, 1) - around**2 - 2 * noise * theirs).clip(0)
-        flashes = (jump**2 > _THRESHOLD**2 * (noise * (own + theirs / 4) + 2 * change)).any(1)
-        enlarged = _widen(np.asarray(flashes), 2).repeat(step, 1).repeat(step, 2)
+        flashes = jump**2 > _THRESHOLD**2 * (noise * (own + theirs / 4) + 2 * change)
+        if abrupt:
+            flashes &= np.tensordot(nearest - others, smooth, 1) * jump < _MOST_LEAD * jump**2
+        enlarged = _widen(flashes.any(1), 2).repeat(step, 1).repeat(step, 2)
         found |= enlarged[*map(slice, found.shape)]
     planes = planes.copy()
     for frame in np.flatnonzero(found.any((1, 2))):

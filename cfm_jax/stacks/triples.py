@@ -4,6 +4,7 @@ A colour network shares detail between channels where they agree, and keeps them
 """
 
 import numpy as np
+import scipy
 
 from cfm_jax.stacks.blurs import blur
 from cfm_jax.stacks.level import Denoise, NoiseLevel, per_frame
@@ -13,6 +14,9 @@ _MOST_UNEVEN = 1.35  # The ratio of sigmas that may share a pass.
 _REACH, _ALIKE = 3, 0.13  # In frames, and in standard deviations of the noise.
 # The noise at which one frame alone would be denoised as well, over the frame's own.
 _SHARE = 0.75
+_BLUR, _FEWEST_FOR_FLICKER = 1.2, 8
+_CHANCE = 0.04  # How far the power of blurred noise may be off.
+_EVENT = 0.5  # In standard deviations of the noise.
 
 
 def _average_alike(deep: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
@@ -26,6 +30,31 @@ def _average_alike(deep: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
             total[one] += weight * deep[other]
             count[one] += weight
     return total / count
+
+
+def _smooth(planes: np.ndarray) -> np.ndarray:
+    """Blurred, with a row for each frame, in units in which white noise keeps its size."""
+    smooth = scipy.ndimage.gaussian_filter(planes, _BLUR, axes=(2, 3))[..., 3:-3:2, 3:-3:2]
+    return smooth.reshape(len(planes), -1) * np.float32(2 * _BLUR * np.pi**0.5)
+
+
+def _without_flicker(deep: np.ndarray, planes: np.ndarray, sigma: float) -> np.ndarray:
+    """Takes out what the results' principal components hold, and the noisy frames' do not.
+
+    That is the network's own error. It differs from frame to frame, so every component has about
+    as much of it, and it can be measured in the weakest ones.
+    """
+    centred, noisy = (x - x.mean((2, 3), keepdims=True) for x in (deep, planes))
+    smooth = _smooth(centred)
+    powers, basis = np.linalg.eigh(smooth @ smooth.T / smooth.shape[1])
+    weakest = np.tensordot(basis.T[: len(deep) // 3], noisy, 1)
+    signal = max(0.0, float(np.mean(_smooth(weakest) ** 2) - (1 + _CHANCE) * np.mean(weakest**2)))
+    error = np.clip(powers[: len(weakest)].mean() - 2 * signal, 0, 2 * _CHANCE * sigma**2)
+    shares = (1.15 * error / (powers.clip(0) + 1e-20)).clip(0, 1)
+    flicker = np.tensordot(((basis * shares[None]) @ basis.T).astype(np.float32), centred, 1)
+    # What stands out of it in one place is an event.
+    size = scipy.ndimage.gaussian_filter(flicker**2, _BLUR, axes=(2, 3)) / (_EVENT * sigma) ** 2
+    return deep - flicker / (1 + size**2)
 
 
 def denoise_in_triples(
@@ -43,4 +72,7 @@ def denoise_in_triples(
         total[group] += per_frame(_WEIGHTS[: len(deep)]) * deep[:, None]
         count[group] += _WEIGHTS[: len(deep)]
     share = per_frame(np.where(np.isin(frames, alone), 1, _SHARE))
-    return _average_alike(total / per_frame(count), level.sigmas), share * np.ones_like(planes)
+    deep = _average_alike(total / per_frame(count), level.sigmas)
+    if len(deep) >= _FEWEST_FOR_FLICKER and level.correlation is None:
+        deep = _without_flicker(deep, planes, float(level.sigmas.min()))
+    return deep, share * np.ones_like(planes)
