@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import http.server
+import importlib.util
 import threading
 
 import numpy as np
@@ -50,6 +51,16 @@ def test_a_set_is_downloaded_once_and_comes_in_order(server, capsys):
 def test_a_local_folder_needs_no_download(server, tmp_path):
     server[0].rename(tmp_path / "set12")
     assert (len(open_dataset("set12", tmp_path)), server[1]) == (3, [])
+
+
+def test_a_named_set_opens_without_array_record_as_on_windows(server, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda x, *a: None if x == "array_record" else find(x, *a)
+    )
+    np.testing.assert_array_equal(open_dataset("set12")[0].clean()[..., 0], IMAGES["a"])
+    with pytest.raises(InputError, match="need array-record"):
+        open_dataset("mnist")
 
 
 def test_a_changed_file_is_refused(server):

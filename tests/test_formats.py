@@ -22,6 +22,10 @@ from helpers import assert_refused, noisy, opened, picture, psnr, to_8_bits
 from PIL import Image
 from pylibCZIrw import czi
 
+from cfm_jax.files.restore import Request
+from cfm_jax.inference.options import Options
+from cfm_jax.tuning import sources
+from cfm_jax.viewer.session import Session
 from data_pipelines import files
 
 CLEAN = picture(64, 80, gray=True)
@@ -325,3 +329,37 @@ def test_numbered_frames_as_one_stack(cfm):
         assert psnr(frame, CLEAN + i) > psnr(opened(f"alone/{i}.png"), CLEAN + i) + 1.5
     files.write_pixels(Path("frames/12.png"), to_8_bits(CLEAN[:40]))
     assert_refused(cfm("denoise", "frames", "--stack", "-o", "bad.tif"), "12.png", "another size")
+
+
+def write_czi(path, pixels):
+    with czi.create_czi(path) as file:
+        file.write(pixels[..., None])
+
+
+WRITERS = {
+    "a.fits": fits.writeto,
+    "a.mrc": mrcfile.write,
+    "a.nii.gz": lambda path, x: nibabel.Nifti1Image(x.T, np.eye(4)).to_filename(path),
+    "a.czi": write_czi,
+    "a.heic": lambda path, x: pillow_heif.from_pillow(Image.fromarray(to_8_bits(x / 8))).save(
+        path, quality=-1
+    ),
+    "a.dng": lambda path, x: write_dng(path, 500 + x.repeat(2, 0).repeat(2, 1)),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_format_works_in_fuse_view_and_tune(cfm, denoiser, name):
+    WRITERS[name](name, noisy(8 * CLEAN + 100, 80).clip(0).astype("u2"))
+    assert cfm("denoise", name, "-o", "out/")[0] == 0
+    (result,) = Path("out").iterdir()
+    assert cfm("fuse", name, "--deep", result, "-o", "fused/", "--weight", 1)[0] == 0
+    expected = files.read_pixels(result)
+    np.testing.assert_allclose(files.read_pixels(*Path("fused").iterdir()), expected, atol=1)
+    with Session([Path(name)], lambda path: Request(path, Options())) as session:
+        tab = session.tab("a")
+        shown = session.open(tab, session.describe()["start"] | {"file": 0, "position": []})
+        saved = session.save(tab, shown["scene"], "auto")
+        np.testing.assert_array_equal(files.read_pixels(saved), expected)
+    (shot,) = sources.read(denoiser, [name], "auto").shots
+    assert shot.planes.shape[2:] == CLEAN.shape

@@ -1,6 +1,8 @@
-"""The viewer's server, and its page in headless Chromium."""
+"""The viewer's server, and its page in headless Chromium and Firefox."""
 
 import contextlib
+import functools
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+from firefox import Firefox, until
 from helpers import noisy, opened, picture, psnr, to_8_bits
-from PIL import Image
+from PIL import Image, ImageCms
 from playwright.sync_api import expect, sync_playwright
 from starlette.testclient import TestClient
 
@@ -20,6 +23,7 @@ from cfm_jax.inference import graph
 from cfm_jax.inference.options import Options
 from cfm_jax.viewer import scene, server
 from cfm_jax.viewer.session import Session
+from data_pipelines.errors import InputError
 
 CLEAN = to_8_bits(picture())
 NOISY = to_8_bits(noisy(CLEAN))
@@ -94,6 +98,16 @@ def test_a_window_shows_the_real_result_and_the_network_runs_once(client, denois
     assert client.get("api/draw", params=DISPLAY | window | {"width": 999}).status_code == 400
 
 
+def test_a_reference_of_the_wrong_size_is_the_one_named(folder):
+    Image.fromarray(CLEAN[:50]).save(folder / "short.png")
+    request = functools.partial(Request, options=Options())
+    with (
+        Session([folder / "clean.png"], request, reference=folder / "short.png") as session,
+        pytest.raises(InputError, match=r"^\S*short\.png"),
+    ):
+        session.open(session.tab("a"), SETTINGS)
+
+
 def test_uploads_are_limited(client, folder, monkeypatch):
     monkeypatch.setattr(server, "MOST_UPLOADED", 1000)
     reply = client.post("api/upload?name=a.png", content=(folder / "clean.png").read_bytes())
@@ -102,28 +116,29 @@ def test_uploads_are_limited(client, folder, monkeypatch):
 
 
 @contextlib.contextmanager
-def viewing(*arguments):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
+def serving(*arguments):
     command = [sys.executable, "-m", "cfm_jax", "view", "--no-browser", *arguments]
-    with (
-        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process,
-        sync_playwright() as driver,
-    ):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            page, faults = (
-                driver.chromium.launch(executable_path=chromium).new_context().new_page(),
-                [],
-            )
-            page.on("pageerror", faults.append)
-            expect.set_options(timeout=60_000)
-            page.set_default_timeout(60_000)
-            page.goto(process.stdout.readline())
-            expect(page.locator("#canvas")).to_have_attribute("data-view", "split")
-            yield page
-            assert faults == []
+            yield process.stdout.readline().strip()
         finally:
             process.terminate()
+
+
+@contextlib.contextmanager
+def viewing(*arguments, **browser):
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    with serving(*arguments) as address, sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=chromium).new_context(**browser).new_page()
+        faults = []
+        page.on("pageerror", faults.append)
+        expect.set_options(timeout=60_000)
+        page.set_default_timeout(60_000)
+        page.goto(address)
+        expect(page.locator("#canvas")).to_have_attribute("data-view", "split")
+        yield page
+        assert faults == []
 
 
 def test_the_page(folder, cfm):
@@ -243,6 +258,115 @@ def test_a_stack_has_a_control_for_each_axis_and_a_trace(tmp_path):
         expect(page.locator("#probe")).to_contain_text("doubt")
         page.locator("#divider").press("ArrowRight")
         expect(page.locator("#divider")).to_have_attribute("aria-valuenow", "55")
+
+
+def centre_pixel(page, view):
+    page.click(f"nav [data-view={view}]")
+    expect(page.locator("#canvas")).to_have_attribute("data-view", view)
+    read = "c => [...c.getContext('2d').getImageData(c.width / 2, c.height / 2, 1, 1).data]"
+    return page.locator("#canvas").evaluate(read)[:3]
+
+
+def test_the_controls_stay_true(tmp_path):
+    Image.fromarray(NOISY).save(tmp_path / "a.png")
+    tifffile.imwrite(tmp_path / "b.tif", NOISY / np.float32(255), photometric="rgb")
+    with viewing(tmp_path) as page:
+        canvas, probe, message = map(page.locator, ("#canvas", "#probe", "#message"))
+
+        def type_sigma(text):
+            page.fill("#sigma", text)
+            page.locator("#sigma").blur()
+
+        shown = centre_pixel(page, "noisy")
+        canvas.hover()
+        expect(probe).to_contain_text("error under")
+        readout = probe.text_content()
+        type_sigma("120")
+        expect(page.locator("#command")).to_contain_text("--sigma=120")
+        expect(probe).not_to_have_text(readout)
+        assert centre_pixel(page, "fused") != shown == centre_pixel(page, "noisy")
+        type_sigma("1e300")
+        expect(message).to_contain_text("far more")
+        expect(page.locator("#sigma")).to_have_value("120")
+
+        page.click("#weight")
+        page.route("**/api/open*", lambda route: route.abort(), times=1)
+        page.click("#guided")
+        expect(message).to_contain_text("does not answer")
+        expect(page.locator("#guided")).to_be_checked()
+        page.click("#weight")
+        weight = page.input_value("#weight")
+        expect(page.locator("#weight")).not_to_be_focused()
+        page.keyboard.press("ArrowRight")
+        expect(canvas).to_have_attribute("data-file", "1")
+        expect(page.locator("#sigma")).to_have_value("")
+        assert (page.input_value("#weight"), message.is_hidden()) == (weight, True)
+
+        zoom = page.inner_text("#zoom")
+        page.click("nav [data-view=split]")
+        page.hover("#divider")
+        page.mouse.wheel(0, -100)
+        expect(page.locator("#zoom")).not_to_have_text(zoom)
+        canvas.hover(position={"x": 400, "y": 200})
+        expect(probe).to_contain_text("error under")
+        page.click("nav [data-view=removed]")
+        expect(page.locator("#scale span")).to_have_count(3)
+        page.select_option("#model", "small-blind")
+        expect(page.locator("#sigma")).to_be_disabled()
+        expect(page.locator("#why-noise")).to_contain_text("finds the noise by itself")
+
+
+def test_a_phone_with_drops_and_a_colour_profile(tmp_path):
+    swapped = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    red, blue = swapped.index(b"rXYZ"), swapped.index(b"bXYZ")
+    swapped[red], swapped[blue] = swapped[blue], swapped[red]
+    Image.new("RGB", (64, 64), (200, 90, 30)).save(tmp_path / "a.png", icc_profile=bytes(swapped))
+    (dropped := tmp_path / "dropped/day").mkdir(parents=True)
+    for path in (dropped / "a.png", dropped.parent / "a.png"):
+        Image.fromarray(NOISY).save(path)
+    for name in ("bad1.png", "bad2.png"):
+        (dropped / name).write_bytes(b"no")
+    with viewing(
+        tmp_path / "a.png", viewport={"width": 390, "height": 700}, has_touch=True
+    ) as page:
+        assert centre_pixel(page, "noisy") == pytest.approx([30, 90, 200], abs=2)
+        browser, middle = page.context.new_cdp_session(page), {"x": 195, "y": 330}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            data = {"items": [], "files": [str(dropped.parent)], "dragOperationsMask": 1}
+            browser.send("Input.dispatchDragEvent", {"type": kind, "data": data, **middle})
+        expect(page.locator("#file option")).to_have_text(["a.png", "a.png (2)", "a.png (3)"])
+        expect(page.locator("#message")).to_contain_text(re.compile("bad1.*bad2", re.S))
+        expect(page.locator("#message")).to_be_in_viewport(ratio=1)
+        page.click("#dismiss")
+        expect(page.locator("#canvas")).to_have_attribute("data-file", "1")
+        assert Path(shlex.split(page.inner_text("#command"))[2]).is_file()
+
+        page.touchscreen.tap(**middle)
+        expect(page.locator("#probe span", has_text="error under")).to_be_in_viewport(ratio=1)
+        zoom = int(page.inner_text("#zoom")[:-1])
+        for kind, apart in (("touchStart", 30), ("touchMove", 45), ("touchMove", 60)):
+            points = [{"x": 195 + side * apart, "y": 330} for side in (-1, 1)]
+            browser.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.wait_for_function(f"() => parseInt(zoom.value) > {1.9 * zoom}")
+
+
+def test_the_page_in_firefox(folder, denoiser):
+    with serving(folder / "it's <b>noisy.png") as address, Firefox(folder / "profile") as page:
+        page.send("Navigate", url=address)
+        until(lambda: page.run("return canvas.dataset.view") == "split")
+        page.click("#weight")
+        pictures = set()
+        for view in ("fused", "noisy", "reliable", "deep", "removed", "confidence"):
+            page.click(f"nav [data-view={view}]")
+            until(lambda view=view: page.run("return canvas.dataset.view") == view)
+            pictures.add(page.run("return canvas.toDataURL()"))
+        assert len(pictures) == 6
+        page.click("#canvas")
+        until(lambda: "error under" in page.run("return probe.textContent"))
+        page.click("#save")
+        (saved,) = until(lambda: [x for x in page.profile.glob("*.png") if x.stat().st_size])
+        weight = float(page.run("return canvas.dataset.weight"))
+        np.testing.assert_array_equal(opened(saved), denoiser(NOISY, weight=weight))
 
 
 def test_a_large_picture_is_restored_in_view_first(client, denoiser, monkeypatch):
