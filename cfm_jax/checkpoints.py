@@ -148,9 +148,14 @@ def save_model(folder: Path, networks: Sequence[tuple[Checkpoint, Checkpoint]]) 
 
 
 def blind_for(source: "str | os.PathLike[str] | Checkpoint", is_default: bool) -> Any:
-    """What denoises unknown noise for `source`: a network beside it, or else `source` itself."""
-    if isinstance(source, Checkpoint) or _is_shipped(source):
-        return f"{source}{BLIND}" if is_default else source
+    """What denoises unknown noise for `source`: a network beside it, or else `source` itself.
+
+    The default pair is called "auto", so that each of its two networks can be named alone.
+    """
+    if isinstance(source, Checkpoint) or (source == DEFAULT and not is_default):
+        return source
+    if _is_shipped(source):
+        return str(source).removesuffix(BLIND) + BLIND
     own = Path(source).expanduser() / _BLIND_FOLDER
     return own if (own / DESCRIPTION).is_file() else source
 

@@ -85,6 +85,27 @@ def test_pruning_drops_the_channels_that_do_nothing():
     assert pruning.prune(small, pruned, large, variables) is None
 
 
+def test_pruning_a_confidence_network_drops_its_idle_channel():
+    large = models.PRESETS["confidence"]["fast"]
+    small = dataclasses.replace(large, widths=(12, 31, 64))
+    variables = jax.tree.map(np.array, random_variables(large))
+    for layer, channel in (("conv1_0", 3), ("down2", 3), ("conv1_1", 8)):
+        variables["params"][layer]["kernel"][:, :, channel] = 0
+    pruned = pruning.prune(large, variables, small, random_variables(small))
+    images = np.random.default_rng(0).random((3, 1, 16, 16, 3), "f4")
+    before, after = (
+        jax.jit(models.build(config).apply)(weights, *images, images[0, ..., :1]).error
+        for config, weights in ((large, variables), (small, pruned))
+    )
+    np.testing.assert_allclose(after, before, rtol=1e-4)
+
+
+def test_starting_from_another_kind_of_network_is_refused(cfm, photos, untrained):
+    for model in ("cfmnet", "dncnn"):
+        arguments = "--model", model, "--preset=tiny", "--init", untrained, "--data", photos
+        assert_refused(cfm("train", *arguments), "not the network")
+
+
 def test_the_paper_recipe_goes_through_both_phases(cfm, photos):
     narrow = ["image_widths=[8,8]", "condition_widths=[4,4]", "modules=[1,1]", "operations=1"]
     arguments = [

@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import ndimage
 
 import cfm_jax
 from cfm_jax import checkpoints
+from cfm_jax.training import monitor
 from cfm_jax.tuning import check, imitation, lessons, sources
 from data_pipelines.files import write_pixels
 
@@ -80,6 +82,24 @@ def test_tuning_mends_a_poor_network_and_keeps_its_bound(denoiser, tmp_path):
     assert 0.5 < outcome.gain < 1.5 * gain
     assert after.error_bound is not None
     assert (tmp_path / "mine/training/before-after.png").is_file()
+
+
+def test_an_interrupted_tuning_resumes(untrained, tmp_path, monkeypatch, capsys):
+    images, stepped = [noisy(x, seed=i) for i, x in enumerate(CLEAN)], monitor.Monitor.stepped
+
+    def interrupting(self, step, *figures):
+        stepped(self, step, *figures)
+        if step == 3:  # The next step is finished first.
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(monitor.Monitor, "stepped", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        cfm_jax.tune(images, tmp_path / "mine", model=untrained, steps=6)
+    assert not (tmp_path / "mine" / checkpoints.DESCRIPTION).exists()
+    cfm_jax.tune(images, tmp_path / "mine", model=untrained, steps=6)
+    assert "resuming from step 4" in capsys.readouterr().err
+    assert checkpoints.restore(tmp_path / "mine/training").provenance["step"] == 6
+    assert cfm_jax.load(tmp_path / "mine")(images[0]).shape == images[0].shape
 
 
 def test_a_saved_model_holds_both_networks(denoiser, tmp_path):

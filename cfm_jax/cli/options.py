@@ -51,7 +51,7 @@ def add_data_dir(parser: argparse.ArgumentParser) -> None:
 def add_model(parser: argparse.ArgumentParser) -> None:
     """Adds the choice of networks."""
     add = parser.add_argument
-    text = "auto (default), small, small-blind, or a checkpoint or run"
+    text = "auto (default), fast, small, small-blind, or a checkpoint or run"
     add("--model", default="auto", help=text)
     add("--best", action="store_true", help="average eight passes: slower, and a little better")
     add("--confidence-model", metavar="CHECKPOINT", help="a confidence network trained for --model")

@@ -38,7 +38,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--decay", type=float, metavar="SHARE", help="of the run, over which the rate falls (0.9)")
     add("--seed", type=int)
     add("--init", metavar="CHECKPOINT", help="fine-tune this checkpoint or shipped model")
-    add("--teacher", metavar="CHECKPOINT", help="learn this model's results (distillation)")
     add("--denoiser", metavar="CHECKPOINT", help="what a confidence network rates (default: small)")
     add("--out", type=Path, metavar="FOLDER", help="default: runs/MODEL[-PRESET]")
     add("--interval", type=positive(), default=300, help="seconds between checkpoints (300)")

@@ -14,7 +14,7 @@ _LEAST_SPREAD = 0.7  # Of the blocks' squared errors over their bounds, as a sha
 
 def block_means(image: np.ndarray) -> np.ndarray:
     """The mean of each whole 8x8 block, over all channels."""
-    return space_to_depth(whole_blocks(image), BLOCK)[0].mean(-1)
+    return np.asarray(space_to_depth(whole_blocks(image), BLOCK)[0].mean(-1))
 
 
 def matched(reference: np.ndarray, noisy: np.ndarray) -> np.ndarray:

@@ -115,6 +115,11 @@ def _unchanged(source: Input, options: Options, name: str) -> Plane:
     return Plane(source.pixels, source.hidden, source.transform, options, name, *images, 1.0)
 
 
+def _joint_bound(bound: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """The bound of an image that is `distance` from ours, which has `bound`."""
+    return np.sqrt(bound**2 + distance**2 + 2 * _SHARED_ERROR * bound * distance)
+
+
 def restore_plane(
     source: Input, predictors: Predictors, options: Options, progress: Callable[[int], object]
 ) -> Plane:
@@ -131,7 +136,6 @@ def restore_plane(
         confidence.config, network.compute, reliable_filter, options.fusion, options.guided
     )
     costs = {}
-
     uses_sigma, tiles = network.uses_sigma and calibration is not None, predictors.tiles(size)
 
     def read(tile: tiling.Tile, device: Any) -> tuple[Any, graph.Context]:
@@ -162,12 +166,7 @@ def restore_plane(
         return outputs
 
     deep, error, bound, distance, slope = tiling.run(work, tiles)
-    if calibration and reliable_filter:
-        factor = calibration.factor(transform.mean_sigma, gray=len(deep) == 1)
-        bound *= factor
-        calibrated = np.sqrt(bound**2 + distance**2 + 2 * _SHARED_ERROR * bound * distance)
-    else:
-        calibrated = None
+    factor = calibration and calibration.factor(transform.mean_sigma, gray=len(deep) == 1)
     return Plane(
         source.pixels,
         source.hidden,
@@ -177,7 +176,7 @@ def restore_plane(
         deep,
         lambda: tiling.run(filtered, tiles)[0],
         np.hypot(error, distance),
-        calibrated,
+        _joint_bound(factor * bound, distance) if factor and reliable_filter else None,
         slope * np.float64(transform.unit),
         best_weight(np.sum([costs[tile] for tile in tiles], 0)),
     )

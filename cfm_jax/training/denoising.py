@@ -2,18 +2,16 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from cfm_jax import models
-from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.psnr import psnr
 from cfm_jax.training.settings import Settings
-from cfm_jax.training.task import Network, Sampler, keep_gray
+from cfm_jax.training.task import Network, Sampler, denoised
 from data_pipelines.datasets.pool import Pool
 from data_pipelines.synthesis.draws import Draws
 from data_pipelines.synthesis.known import known_noise, paper_noise
@@ -21,29 +19,14 @@ from data_pipelines.synthesis.sample import Sample
 from data_pipelines.synthesis.unknown import textured, unknown_noise
 
 
-class Batch(NamedTuple):
-    """Patches, and what the network should make of them."""
-
-    sample: Sample
-    target: Array
-
-
 @dataclasses.dataclass(frozen=True)
 class Denoising:
-    """`blind_sigma` is the constant sigma map of patches with unknown noise.
-
-    With a `teacher`, the network learns that one's results (distillation). They lack the detail
-    that no network could recover, so a step's gradient is less noisy.
-    """
+    """`blind_sigma` is the constant sigma map of patches with unknown noise."""
 
     settings: Settings
     channels: int
     blind_sigma: float | None
-    teacher: Checkpoint | None = None
-
-    @property
-    def frozen(self) -> models.Variables:
-        return self.teacher.variables if self.teacher else {}
+    frozen: models.Variables = dataclasses.field(default_factory=dict)
 
     def _known(self, draws: Draws, pool: Pool) -> Sample:
         settings, gray = self.settings, self.channels == 1
@@ -65,27 +48,16 @@ class Denoising:
             (functools.partial(self._unknown, simulated=textured, real_share=0), texture),
         ]
 
-    def prepare(self, frozen: models.Variables, batch: Sample) -> Batch:
-        if not (teacher := self.teacher):
-            return Batch(batch, batch.clean)
-        unknown = (batch.sigma_map < 0) | (self.settings.noise == "camera")
-        sigma_map = jnp.where(unknown, teacher.blind_sigma or 0.0, batch.sigma_map)
-        compute = models.Compute.tuned(jax.devices()[0])
-        target = models.run(teacher.config, compute, frozen, batch.noisy, sigma_map)
-        return Batch(batch, keep_gray(target, batch))
+    def prepare(self, frozen: models.Variables, batch: Sample) -> Sample:
+        return batch
 
-    def _denoise(self, network: Network, batch: Sample) -> Array:
-        return keep_gray(network(batch.noisy[..., : self.channels], batch.sigma_map), batch)
-
-    def loss(self, network: Network, prepared: Batch) -> Array:
-        batch, target = prepared
-        error = self._denoise(network, batch) - target[..., : self.channels]
+    def loss(self, network: Network, batch: Sample) -> Array:
+        error = denoised(network, batch, self.channels) - batch.clean[..., : self.channels]
         noise = (batch.noisy - batch.clean)[..., : self.channels]
         return self.settings.chosen_recipe.loss(error, noise)
 
-    def report(self, network: Network, prepared: Batch) -> tuple[dict[str, Array], list[Array]]:
-        batch = prepared.sample
-        deep = self._denoise(network, batch).clip(0, 1)
+    def report(self, network: Network, batch: Sample) -> tuple[dict[str, Array], list[Array]]:
+        deep = denoised(network, batch, self.channels).clip(0, 1)
         # A ceiling of 60 dB keeps a flat patch from deciding the mean.
         figures = {
             "psnr": psnr(batch.clean, deep, most=60),

@@ -72,7 +72,8 @@ def calibrate_on(denoiser: Denoiser, sources: Sequence[Path], output: Path) -> C
     restorer = (
         denoiser if had_bound else uncalibrated(own.checkpoint, own.model.confidence.checkpoint)
     )
-    ratios, modes = [], collections.defaultdict(list)
+    ratios = []
+    modes: dict[str, list[str]] = collections.defaultdict(list)
     for noisy, reference, share in captures.read(sources):
         result = restorer.restore(noisy, dtype="float32", channel_axis=-1)
         if noises := [x for x in np.atleast_1d(result.noise) if x.sigma]:

@@ -60,8 +60,7 @@ def _say(message: str) -> None:
 def choose_task(settings: Settings, network: Checkpoint) -> Task:
     """The task of the network that is trained."""
     if not isinstance(network.config, models.ConfidenceConfig):
-        teacher = settings.load_teacher()
-        return Denoising(settings, network.config.channels, network.blind_sigma, teacher)
+        return Denoising(settings, network.config.channels, network.blind_sigma)
     denoiser = checkpoints.restore(settings.denoiser).as_denoiser(settings.denoiser)
     return Rating(network.config, denoiser, settings.patch, settings.recipe == "paper")
 

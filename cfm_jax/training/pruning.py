@@ -1,7 +1,7 @@
-"""Shrinks a trained CFMNet by dropping operations and its weakest channels (Li et al., 2017)."""
+"""Shrinks a trained network by dropping operations and its weakest channels (Li et al., 2017)."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from flax import traverse_util
@@ -15,31 +15,50 @@ class _Group(NamedTuple):
     """Channels that are added to each other, and so are kept or dropped together.
 
     They are a branch's features at one scale or, with an `owner`, one inner layer's output.
+    A confidence network has one branch, with no name.
     """
 
     branch: str
     scale: int
     owner: Layer = ()
 
-    def width(self, config: models.CFMNetConfig) -> int:
-        return getattr(config, f"{self.branch}_widths")[self.scale]
+    def width(self, config: models.Config) -> int:
+        return getattr(config, f"{self.branch}_widths" if self.branch else "widths")[self.scale]
 
 
-def _fits(large: models.CFMNetConfig, small: models.CFMNetConfig) -> bool:
+def _fits(large: models.Config, small: models.Config) -> bool:
     """Whether both are compact networks of one kind, and `small` is nowhere wider."""
-    kinds = {(x.channels, len(x.modules), x.modulation, x.short_skips) for x in (large, small)}
-    widths = (x.image_widths + x.condition_widths for x in (large, small))
-    return (
-        len(kinds) == 1
-        and all(x.compact and x.image_modulation for x in (large, small))
-        and all(old >= new for old, new in zip(*widths, strict=True))
-    )
+    if isinstance(large, models.ConfidenceConfig) and isinstance(small, models.ConfidenceConfig):
+        alike, widths = large.compact and small.compact, (large.widths, small.widths)
+    elif isinstance(large, models.CFMNetConfig) and isinstance(small, models.CFMNetConfig):
+        alike = (large.modulation, large.short_skips) == (small.modulation, small.short_skips)
+        alike &= all(x.compact and x.image_modulation for x in (large, small))
+        widths = (
+            large.image_widths + large.condition_widths,
+            small.image_widths + small.condition_widths,
+        )
+    else:
+        return False
+    alike &= large.channels == small.channels and len(widths[0]) == len(widths[1])
+    return alike and all(old >= new for old, new in zip(*widths, strict=True))
 
 
-def _groups(layer: Layer, bottom: int) -> tuple[list[_Group], list[_Group]]:
+def _confidence_groups(name: str, bottom: int) -> tuple[list[_Group], list[_Group]]:
+    if name == "tail":
+        return [_Group("", bottom)], []
+    scale = int(re.findall(r"\d+", name)[0])
+    trunk, inner = _Group("", scale), _Group("", scale, ("conv",))
+    if name.startswith("down"):
+        return [_Group("", scale - 1)] if scale else [], [trunk]
+    return ([trunk], [inner]) if name.endswith("_0") else ([inner], [trunk])
+
+
+def _groups(layer: Layer, config: Any) -> tuple[list[_Group], list[_Group]]:
     """The groups that a layer reads and writes, in its kernel's order. The image is in none."""
+    if isinstance(config, models.ConfidenceConfig):
+        return _confidence_groups(layer[0], len(config.widths) - 1)
     stage, _, branch = layer[0].partition("_")
-    scale = bottom if stage == "bottleneck" else int(re.sub(r"\D", "", stage) or 0)
+    scale = len(config.modules) - 1 if stage == "bottleneck" else int(re.sub(r"\D", "", stage) or 0)
     if stage == "head":
         return [], [_Group(branch, 0)]
     if stage == "tail":
@@ -61,7 +80,7 @@ def _groups(layer: Layer, bottom: int) -> tuple[list[_Group], list[_Group]]:
     return inner.get(layer[2], ([condition], [image]))
 
 
-def _origin(path: Layer, large: models.CFMNetConfig, small: models.CFMNetConfig) -> Layer:
+def _origin(path: Layer, large: Any, small: Any) -> Layer:
     """The parameter of `large` at the same place, counting operations from a stage's start."""
     stage, is_module, number = path[0].partition("_module")
     if not is_module:
@@ -81,15 +100,11 @@ def prune(
 
     Layers that `large` lacks stay `untrained`. None means that the networks are too unlike.
     """
-    if not (
-        isinstance(large, models.CFMNetConfig)
-        and isinstance(small, models.CFMNetConfig)
-        and _fits(large, small)
-    ):
+    if not _fits(large, small):
         return None
     old, new = (traverse_util.flatten_dict(x["params"]) for x in (trained, untrained))
     origins = {path: origin for path in new if (origin := _origin(path, large, small)) in old}
-    layers = {path[:-1]: _groups(path[:-1], len(large.modules) - 1) for path in origins.values()}
+    layers = {path[:-1]: _groups(path[:-1], large) for path in origins.values()}
 
     def spans(groups: list[_Group]) -> list[tuple[_Group, np.ndarray]]:
         ends = np.cumsum([group.width(large) for group in groups])

@@ -37,7 +37,6 @@ class Settings:
     seed: int = 0
     init: str = ""
     denoiser: str = ""
-    teacher: str = ""
 
     @functools.cached_property
     def chosen_recipe(self) -> recipes.Recipe:
@@ -64,9 +63,12 @@ class Settings:
             denoiser=self.denoiser or ("small" if self.model == "confidence" else ""),
         )
         if self.init and (self.preset or self.config or models.name_of(start.config) != self.model):
-            given = dataclasses.replace(self._config(), batch_norm=start.config.batch_norm)
-            if given != start.config:
-                start = self._pruned(start)
+            # Training folds BatchNorm away, and that makes it no other network.
+            wanted, found = (
+                (type(x), dataclasses.asdict(x) | {"batch_norm": None})
+                for x in (self._config(), start.config)
+            )
+            start = start if wanted == found else self._pruned(start)
         if filled.sigma is not None and filled.noise != "known":
             raise InputError("--sigma fixes the level of known noise, not of camera noise")
         recipe = filled.chosen_recipe
@@ -87,17 +89,6 @@ class Settings:
         }[filled.noise]
         blind = filled.noise == "camera"
         return filled, dataclasses.replace(start, blind=blind, blind_sigma=blind_sigma)
-
-    def load_teacher(self) -> Checkpoint | None:
-        """The model of `teacher`, if there is one. It must know the noise that is trained on."""
-        if not self.teacher:
-            return None
-        teacher = checkpoints.restore(self.teacher).as_denoiser(self.teacher)
-        if self.noise != "known" and teacher.blind_sigma is None:
-            raise InputError(f"{self.teacher}: has not learnt unknown noise, so it cannot teach it")
-        if self.noise != "camera" and teacher.blind:
-            raise InputError(f"{self.teacher}: ignores sigma, so it can only teach --noise=camera")
-        return teacher
 
     def continuing(self, stored: Mapping[str, Any]) -> "Settings":
         """These settings, with the defaults that a stored run was given when it started."""

@@ -44,3 +44,8 @@ class Task(Protocol):
 def keep_gray(deep: Array, batch: Sample) -> Array:
     """Averages the three channels that a colour network gives for a gray patch."""
     return jnp.where(batch.gray.reshape(-1, 1, 1, 1), deep.mean(-1, keepdims=True), deep)
+
+
+def denoised(network: Network, batch: Sample, channels: int) -> Array:
+    """What a network that takes `channels` makes of the noisy patches."""
+    return keep_gray(network(batch.noisy[..., :channels], batch.sigma_map), batch)

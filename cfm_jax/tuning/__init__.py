@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cfm_jax import checkpoints, runtime
+from cfm_jax import checkpoints, models, runtime
 from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.training import loop, monitor
 from cfm_jax.training.settings import Settings
@@ -55,6 +55,7 @@ def tune(
     network, lesson = material.network, lessons.prepare(material)
     monitor.say(f"learning from {lesson.description}")
     settings = Settings(
+        model=models.name_of(network.checkpoint.config),
         init=network.name,
         noise="camera" if network.checkpoint.blind else "known",
         data=(),

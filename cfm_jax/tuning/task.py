@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from cfm_jax import models
-from cfm_jax.training.task import Network, Sampler, keep_gray
+from cfm_jax.training.task import Network, Sampler, denoised
 from data_pipelines.datasets.pool import Pool
 from data_pipelines.synthesis import patches
 from data_pipelines.synthesis.draws import Draws
@@ -70,9 +70,6 @@ class Tuning:
         parts = targets, inputs, [batch.sigma_map] * 2, [batch.gray] * 2
         return Sample(*map(jnp.concatenate, parts))
 
-    def _denoise(self, network: Network, batch: Sample) -> Array:
-        return keep_gray(network(batch.noisy[..., : self.channels], batch.sigma_map), batch)
-
     def _errors(self, deep: Array, batch: Sample) -> Array:
         """Over each patch's own noise, so that every image counts as it does in PSNR."""
         noise = jnp.mean((batch.noisy - batch.clean) ** 2, (1, 2, 3))
@@ -81,10 +78,10 @@ class Tuning:
         return error / (noise + 1e-6)
 
     def loss(self, network: Network, batch: Sample) -> Array:
-        return self._errors(self._denoise(network, batch), batch).mean()
+        return self._errors(denoised(network, batch, self.channels), batch).mean()
 
     def report(self, network: Network, batch: Sample) -> tuple[dict[str, Array], list[Array]]:
-        deep = self._denoise(network, batch)
+        deep = denoised(network, batch, self.channels)
         return {"error": self._errors(deep, batch)}, [batch.noisy, deep]
 
     def conclude(self, held_out: dict[str, np.ndarray]) -> dict[str, float]:
