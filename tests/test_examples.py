@@ -19,6 +19,7 @@ from PIL import Image
 from cfm_jax.cli import make_parser
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+WALK_THROUGHS = sorted((ROOT / "docs/walk-throughs").glob("*.md"))
 
 
 def blocks(page, language):
@@ -62,8 +63,29 @@ def test_a_pages_examples_work(page, cfm, untrained):
     names = {}
     for code in blocks(page, "python"):
         exec(code, names)
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
-        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("page", WALK_THROUGHS, ids=lambda page: page.name)
+def test_a_walk_through_works_as_typed(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    steps, names = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S), {}
+    assert {language for language, _ in steps} == {"python", "sh"}
+    for language, code in steps:
+        if language == "sh":
+            subprocess.run(code, shell=True, check=True)
+        else:
+            exec(code, names)
+
+
+@pytest.mark.parametrize("page", PAGES + WALK_THROUGHS, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
 
 
 def test_the_notebook_runs(tmp_path):
