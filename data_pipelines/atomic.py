@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import sqlite3
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from data_pipelines.errors import FileError, one_line
 
 DRAFT_PREFIX = ".cfm-draft-"
+LOCK = ".lock"
 
 
 def refuse_existing(path: Path) -> None:
@@ -20,18 +22,39 @@ def refuse_existing(path: Path) -> None:
 
 
 @contextlib.contextmanager
+def locking(folder: Path) -> Iterator[bool]:
+    """Holds a folder's lock, and yields whether it could. A killed process lets go of it.
+
+    It is SQLite's, which works alike on every system.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            lock = stack.enter_context(contextlib.closing(sqlite3.connect(folder / LOCK, 0)))
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            locked = False
+        else:
+            locked = True
+        yield locked
+
+
+@contextlib.contextmanager
 def _draft_folder(path: Path, resumed: str | None) -> Iterator[Path]:
     """Clears away the drafts of `path` that a killed command left, but for the one to resume."""
     prefix = f"{DRAFT_PREFIX}{zlib.crc32(os.fsencode(path.name)):08x}-"
     folder = path.parent.absolute() / (prefix + (resumed or secrets.token_hex(8))[:16])
     for old in path.parent.glob(f"{prefix}*"):
-        if old.name != folder.name:
+        with locking(old) as abandoned:
+            if not abandoned and old.name == folder.name:
+                raise FileError(f"{path}: another command is writing it")
+        if abandoned and old.name != folder.name:
             shutil.rmtree(old, ignore_errors=True)
     folder.mkdir(0o700, exist_ok=True)
     with contextlib.ExitStack() as cleanup:
         if not resumed:
             cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        yield folder
+        with locking(folder):  # Some network drives have no locks, and are still written to.
+            yield folder
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
 
 

@@ -23,7 +23,8 @@ def coverage(model, pairs):
 
 def test_a_reference_is_matched_in_gain_and_offset():
     clean = picture()
-    assert abs(matched(0.8 * clean + 9, noisy(clean)) - clean).max() < 1.5
+    for gain in (0.1, 0.8, 4, 257):
+        assert abs(matched(gain * clean + 9, noisy(clean)) - clean).max() < 1.5
     flat = noisy(np.full((96, 96, 1), 50.0), 1)
     assert np.ptp(matched(flat, noisy(flat * 0 + 60, seed=1)) - flat) < 1e-9
 
@@ -80,3 +81,12 @@ def test_calibrate_needs_only_repeats(cfm):
     assert cfm("calibrate", "repeats", "-o", "mine")[0] == 0
     others = [(to_8_bits(noisy(x, 12, i)), x) for i, x in enumerate(scenes[6:])]
     assert 0.8 < coverage("mine", others) < 0.97
+
+
+def test_repeats_are_found_for_each_channel_of_numbered_files(tmp_path):
+    scene = np.stack([picture(gray=True, left=left) for left in (0, 300)])
+    for i in range(3):
+        tifffile.imwrite(tmp_path / f"{i}.tif", to_8_bits(noisy(scene, 12, i)), imagej=True)
+    assert [x.share for x in captures.read([tmp_path])] == [1 / 3] * 2
+    np.save(tmp_path / "a.npy", [noisy(scene[0], 12, i) for i in range(4)])
+    assert [x.share for x in captures.read([tmp_path / "a.npy"], None)] == [1 / 4]

@@ -12,7 +12,9 @@ from helpers import opened
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from data_pipelines import files
+from data_pipelines.atomic import atomic
 from data_pipelines.errors import InputError
+from data_pipelines.files import tiff_writing
 
 RNG = np.random.default_rng(0)
 ICC = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -387,3 +389,34 @@ def test_an_ome_tiff_opens_only_files_of_its_own_folder():
     Path("1.tif").rename("o/1.tif")
     with pytest.raises(InputError, match="lacks some planes"):
         convert("0.tif", "b.tif")
+
+
+@pytest.mark.parametrize("colour", [None, False])
+def test_a_ycbcr_tiff_keeps_its_colours(colour):
+    tifffile.imwrite("a.tif", np.full((32, 32, 3), (200, 40, 20), "u1"), compression="jpeg")
+    with files.open_picture(Path("a.tif"), colour=colour) as picture:
+        files.write_picture(Path("b.tif"), picture, [[picture.stacks[0].read(0)]])
+    assert opened("b.tif").convert("RGB").getpixel((5, 5)) == pytest.approx((200, 40, 20), abs=2)
+
+
+@pytest.mark.parametrize(("share", "pages"), [(0.9, 8), (1.1, 1)])
+def test_a_large_imagej_stack_stays_a_classic_tiff(share, pages, monkeypatch):
+    """ImageJ's own reader takes no BigTIFF."""
+    pixels = random((4, 2, 32, 32), "u2")
+    tifffile.imwrite("a.tif", pixels, imagej=True)
+    monkeypatch.setattr(tiff_writing, "_CLASSIC_BYTES", pixels.nbytes / share)
+    convert("a.tif", "b.tif", lambda x: x)
+    with tifffile.TiffFile("b.tif") as tiff:
+        assert (tiff.is_bigtiff, len(tiff.pages)) == (False, pages)
+        np.testing.assert_array_equal(tiff.asarray(), pixels)
+
+
+def test_a_second_writer_leaves_the_first_ones_draft_alone():
+    for key in (None, "key"):
+        with atomic(Path("a"), overwrite=True, resumed=key) as draft:
+            draft.write_text(f"first {key}")
+            refusal = pytest.raises(InputError, match="another command" if key else "stopped")
+            with refusal, atomic(Path("a"), overwrite=True, resumed=key):
+                raise InputError("stopped")
+        assert Path("a").read_text() == f"first {key}"
+    assert list(Path().iterdir()) == [Path("a")]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 import struct
 import subprocess
@@ -363,3 +364,66 @@ def test_a_format_works_in_fuse_view_and_tune(cfm, denoiser, name):
         np.testing.assert_array_equal(files.read_pixels(saved), expected)
     (shot,) = sources.read(denoiser, [name], "auto").shots
     assert shot.planes.shape[2:] == CLEAN.shape
+
+
+def write_micro_manager_set(images):
+    """Two files of two planes, in images made of these files, with no UUID on the XML's root."""
+    xml = '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">'
+    for i, parts in enumerate(images):
+        xml += f'<Image ID="Image:{i}"><Pixels ID="Pixels:{i}" DimensionOrder="XYCZT" Type="uint16"'
+        xml += f' SizeX="16" SizeY="16" SizeC="1" SizeZ="1" SizeT="{2 * len(parts)}">'
+        for place, n in enumerate(parts):
+            xml += f'<TiffData FirstT="{2 * place}" IFD="0" PlaneCount="2">'
+            xml += f'<UUID FileName="p{n}.ome.tif">urn:uuid:{n}</UUID></TiffData>'
+        xml += "</Pixels></Image>"
+    Path("set").mkdir()
+    for n, values in enumerate(([1, 2], [3, 4])):
+        planes = np.array(values, "u2").repeat(256).reshape(2, 16, 16)
+        tifffile.imwrite(f"set/p{n}.ome.tif", planes, description=xml + "</OME>", metadata=None)
+
+
+@pytest.mark.parametrize(
+    ("images", "expected"), [([[0], [1]], [[1, 2], [3, 4]]), ([[0, 1]], [[1, 2, 3, 4]])]
+)
+def test_a_micro_manager_set_is_written_once_by_the_command_and_the_viewer(cfm, images, expected):
+    write_micro_manager_set(images)
+    assert cfm("denoise", "set", "-o", "out")[0] == 0
+    with Session([Path("set")], lambda path: Request(path, Options())) as session:
+        tab = session.tab("a")
+        scene = session.open(tab, session.describe()["start"] | {"file": 0, "position": []})[
+            "scene"
+        ]
+        assert session.apply(tab, scene, "auto")["errors"] == []
+    for folder in ("out", "set-denoised"):
+        written = [tifffile.imread(x)[:, 0, 0].tolist() for x in sorted(Path(folder).iterdir())]
+        assert written == expected
+
+
+def test_fits_errors_weights_and_masks_are_no_pictures(tmp_path):
+    names = "SCI", "VARIANCE", "SCI.ERRORS", "Uncertainty", "INVVAR", "BPM1", "RMS", "CONTINUUM"
+    hdus = [fits.ImageHDU(np.full((16, 16), i, "f4"), name=x) for i, x in enumerate(names)]
+    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(tmp_path / "a.fits")
+    with files.open_picture(tmp_path / "a.fits") as file:
+        assert [stack.read(0).max() for stack in file.stacks] == [0, 7]
+
+
+def test_a_folder_that_cannot_be_read_fails_the_batch(cfm, monkeypatch):
+    for name in ("shoot/a.png", "shoot/locked/b.png"):
+        files.write_pixels(Path(name), to_8_bits(CLEAN))
+    scandir = os.scandir
+
+    def refusing(path):
+        if Path(str(path)).name == "locked":
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    status, _, err = cfm("denoise", "shoot", "-o", "out", *UNCHANGED)
+    assert (status, "locked: cannot be read" in err, Path("out/a.png").exists()) == (1, True, True)
+
+
+def test_frames_of_the_working_folder_get_their_map(cfm):
+    for name in ("1.png", "2.png"):
+        files.write_pixels(Path(name), to_8_bits(CLEAN))
+    assert cfm("denoise", "1.png", "2.png", "--stack", "--confidence-map=tif", *UNCHANGED)[0] == 0
+    assert tifffile.imread("1-denoised.png-confidence.tif").shape == (2, 8, 10)

@@ -65,6 +65,16 @@ def test_ome_zarr_keeps_its_layout_and_gets_a_new_pyramid(cfm, version):
     np.testing.assert_array_equal(read_zarr("a-denoised.ome.zarr/0", version), MOVIE)
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_consolidated_zarr_describes_its_new_type(cfm, version):
+    write_zarr("a.ome.zarr", version)
+    zarr.consolidate_metadata("a.ome.zarr")
+    assert cfm("denoise", "a.ome.zarr", "--sigma=0", "--dtype=float32")[0] == 0
+    result = zarr.open_consolidated("a-denoised.ome.zarr", mode="r")["0"]
+    np.testing.assert_array_equal(result, MOVIE.astype("f4"), strict=True)
+
+
 def test_an_interrupted_zarr_resumes_and_never_looks_finished(cfm, monkeypatch):
     write_zarr("a.zarr")
     assert cfm("denoise", "a.zarr", "-o", "whole.zarr", *OPTIONS)[0] == 0

@@ -232,6 +232,7 @@ def test_what_is_shown_is_what_is_saved_in_each_tab(cfm, denoiser):
         Image.fromarray(NOISY[:, ::-1]).save("shoot/b.png")
         page.click("#save")
         expect(page.locator("#message")).to_contain_text("changed on disk")
+        np.testing.assert_array_equal(saved(), denoiser(NOISY[:, ::-1], sigma=25.5, weight=weight))
         page.select_option("#file", "2")
         expect(page.locator("#message")).to_contain_text("c.png")
         expect(page.locator("#save")).to_be_disabled()

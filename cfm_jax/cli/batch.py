@@ -72,11 +72,11 @@ class _Batch:
         request = dataclasses.replace(self.request(source), series=tuple(self.series))
         options, start = self.options, time.perf_counter()
         with open_pipelines(self.denoiser, request) as (picture, pipelines):
-            leader = next((x for x in picture.files if x in self.outputs), source)
+            leader = naming.leader(source, picture, self.outputs)
             each = {x: self._output(x, picture) for x in self.series or [leader]}
             outputs = list(dict.fromkeys(each.values()))
             shown = outputs[0].parent if outputs[1:] else outputs[0]
-            maps = self._maps(shown)
+            maps = self._maps(shown if shown.name not in ("", "..") else outputs[0])
             paths = [*outputs, *maps.values()]
             read = {path.resolve() for path in (source, request.deep, *self.series) if path}
             taken = read | {path.resolve() for path in outputs}
@@ -123,11 +123,16 @@ def _describe(record: dict[str, Any]) -> str:
     return f"{head}: {' '.join(lines)}"
 
 
-def _report_left_out(options: argparse.Namespace) -> None:
+def _report_left_out(options: argparse.Namespace) -> bool:
+    """Gives whether every folder could be read."""
     paths = naming.left_out(options.inputs)
-    if paths:
+    unread = [path for path in paths if path.is_dir()]
+    for folder in unread:
+        complain(f"{folder}: cannot be read, so its files are left out")
+    if paths := [path for path in paths if path not in unread]:
         names = ", ".join(map(str, paths[:_MOST_NAMED])) + ", ..." * (len(paths) > _MOST_NAMED)
         complain(f"left out {len(paths)} not named as an image: {names}")
+    return not unread
 
 
 def run_batch(options: argparse.Namespace) -> int:
@@ -160,5 +165,4 @@ def run_batch(options: argparse.Namespace) -> int:
             if options.json or not failed:
                 print(json.dumps(record) if options.json else printable(_describe(record)))
                 sys.stdout.flush()
-    _report_left_out(options)
-    return status
+    return status if _report_left_out(options) else 1

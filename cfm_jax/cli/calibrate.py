@@ -15,6 +15,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="to use as --model")
     add("--model", default="auto", help="default: the shipped networks")
     add("--confidence-model", metavar="CHECKPOINT", help="a confidence network trained for --model")
+    shared.add_channel_axis(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -23,7 +24,9 @@ def run(options: argparse.Namespace) -> int:
     from cfm_jax.training import instrument
 
     denoiser = cfm_jax.load(options.model, confidence=options.confidence_model)
-    before, after = instrument.calibrate_on(denoiser, options.sources, options.output)
+    before, after = instrument.calibrate_on(
+        denoiser, options.sources, options.output, options.channel_axis
+    )
     earlier = "" if before is None else f"{statistics.mean(before):.1%} before, and "
     print(
         shared.printable(

@@ -26,9 +26,9 @@ def matched(reference: np.ndarray, noisy: np.ndarray) -> np.ndarray:
     for channel in range(reference.shape[-1]):
         ours, theirs = (x[..., channel, None].astype(float) for x in (noisy, reference))
         y, x = block_means(ours).ravel(), block_means(theirs).ravel()
-        extra = np.mean((x - x.mean()) * (y - x)) / (x.var() + (y - x).var() + 1e-300)
-        signal = x.var() > 10 * (y - x - extra * x).var()
-        out[..., channel] = ours.mean() + (1 + signal * extra) * (theirs[..., 0] - theirs.mean())
+        gain = np.mean((x - x.mean()) * y) / (x.var() or np.inf)
+        gain = gain if (gain * x).var() > 10 * (y - gain * x).var() else 1
+        out[..., channel] = ours.mean() + gain * (theirs[..., 0] - theirs.mean())
     return out
 
 

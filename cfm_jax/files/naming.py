@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from data_pipelines import files
@@ -60,8 +60,13 @@ def _key(path: Path) -> str:
     return str(folder / path.name).casefold() if _ignores_case(folder) else str(folder / path.name)
 
 
+def leader(source: Path, picture: files.Picture, inputs: Container[Path]) -> Path:
+    """The input that names the one result of an OME set of several files; as a rule, `source`."""
+    return next((x for x in picture.files if x in inputs), source)
+
+
 def left_out(inputs: Sequence[Path]) -> list[Path]:
-    """The files in these folders that are not named as images."""
+    """The files in these folders that are not named as images, and folders that cannot be read."""
     found = (file for path in inputs if files.is_folder(path) for file in files.find_files(path))
     return [file for file in found if not files.suffix_of(file) and file.suffix.lower() != ".ome"]
 

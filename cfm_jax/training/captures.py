@@ -13,6 +13,7 @@ from cfm_jax.models.confidence import BLOCK
 from data_pipelines import files
 from data_pipelines.datasets import Example, open_dataset
 from data_pipelines.errors import InputError
+from data_pipelines.stack import ChannelAxis, Stack
 
 _LARGEST_SIDE, _MOST_REPEATS = 1536, 32
 # Of a noisy image's fine noise, the share that texture alone may give in a clean one.
@@ -76,17 +77,33 @@ def _from_repeats(frames: Iterable[np.ndarray]) -> Iterator[Capture]:
             first, total, count = frame, np.zeros(1), 0
 
 
-def _frames(paths: Sequence[Path]) -> Iterator[np.ndarray]:
-    """Every frame, with those of one channel of a file together."""
-    for path in paths:
-        with files.open_picture(path) as picture:
-            for stack in picture.stacks:
-                indices = sorted(range(len(stack)), key=stack.channel_of)
-                for part, index in itertools.product(stack.parts(), indices):
-                    yield stack.read(index)[..., part]
+def _channels(picture: files.Picture) -> list[tuple[Stack, int, slice]]:
+    """Each series with each of its channels, and the samples that are denoised together."""
+    return [
+        (stack, channel, part)
+        for stack in picture.stacks
+        for channel in sorted(set(map(stack.channel_of, range(len(stack)))))
+        for part in stack.parts()
+    ]
 
 
-def read(sources: Sequence[Path]) -> Iterator[Capture]:
+def _frames(paths: Sequence[Path], channel_axis: ChannelAxis) -> Iterator[np.ndarray]:
+    """Every frame: those of each file's first channel, then those of its second, and so on."""
+    for number in itertools.count():
+        remaining = []
+        for path in paths:
+            with files.open_picture(path, channel_axis) as picture:
+                channels = _channels(picture)
+                stack, channel, part = channels[number]
+                for index in range(len(stack)):
+                    if stack.channel_of(index) == channel:
+                        yield stack.read(index)[..., part]
+            remaining += [path] * (number + 1 < len(channels))
+        if not (paths := remaining):
+            return
+
+
+def read(sources: Sequence[Path], channel_axis: ChannelAxis = "auto") -> Iterator[Capture]:
     """A capture for each pair or scene. Any file that is in no folder of pairs may be a repeat."""
     others: list[Path] = []
     for source in sources:
@@ -98,4 +115,4 @@ def read(sources: Sequence[Path]) -> Iterator[Capture]:
             yield from map(_from_pair, pairs)
         else:
             others += files.in_numbered_order(files.find_images(source))
-    yield from _from_repeats(_frames(others))
+    yield from _from_repeats(_frames(others, channel_axis))

@@ -18,6 +18,7 @@ from cfm_jax.training import captures
 from cfm_jax.training.calibrate import UNIT_TABLES, uncalibrated
 from data_pipelines.atomic import atomic
 from data_pipelines.errors import InputError
+from data_pipelines.stack import ChannelAxis
 
 PLOT = "coverage.png"
 _FEWEST_SCENES = 5
@@ -63,7 +64,9 @@ def _plot(coverage: Coverage, path: Path) -> None:
     figure.savefig(path)
 
 
-def calibrate_on(denoiser: Denoiser, sources: Sequence[Path], output: Path) -> Coverage:
+def calibrate_on(
+    denoiser: Denoiser, sources: Sequence[Path], output: Path, channel_axis: ChannelAxis = "auto"
+) -> Coverage:
     """Writes the model into the new folder `output`, with its bound scaled to fit `sources`."""
     if output.exists():
         raise InputError(f"{output}: exists already; name a new folder")
@@ -74,7 +77,7 @@ def calibrate_on(denoiser: Denoiser, sources: Sequence[Path], output: Path) -> C
     )
     ratios = []
     modes: dict[str, list[str]] = collections.defaultdict(list)
-    for noisy, reference, share in captures.read(sources):
+    for noisy, reference, share in captures.read(sources, channel_axis):
         result = restorer.restore(noisy, dtype="float32", channel_axis=-1)
         if noises := [x for x in np.atleast_1d(result.noise) if x.sigma]:
             bound = np.atleast_3d(result.error_bound).mean(-1)  # type: ignore[arg-type]

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import shutil
-import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,10 @@ from flax import serialization, traverse_util
 from cfm_jax import checkpoints
 from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.training.settings import Settings
-from data_pipelines.atomic import DRAFT_PREFIX
+from data_pipelines.atomic import DRAFT_PREFIX, LOCK, locking
 from data_pipelines.errors import InputError
 
 _KEPT = 2
-_LOCK = ".lock"
 _PARTS = {"tensorboard"}  # What a run holds before its first checkpoint.
 
 
@@ -27,14 +25,11 @@ def claim(folder: Path) -> Iterator[None]:
     """Keeps other commands out of the folder, and clears what a killed one left half written."""
     folder.mkdir(parents=True, exist_ok=True)
     names = {path.name for path in folder.iterdir()}
-    if not (names <= _PARTS or _LOCK in names or checkpoints.steps_of(folder)):
+    if not (names <= _PARTS or LOCK in names or checkpoints.steps_of(folder)):
         raise InputError(f"{folder}: is not empty, and is not a training run; choose another --out")
-    # SQLite's lock works on every platform, and ends with its process however that ends.
-    with contextlib.closing(sqlite3.connect(folder / _LOCK, timeout=0)) as lock:
-        try:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            raise InputError(f"{folder}: another command is training here ({error})") from None
+    with locking(folder) as locked:
+        if not locked:
+            raise InputError(f"{folder}: another command is training here, or it cannot be locked")
         for draft in folder.glob(f"checkpoints/{DRAFT_PREFIX}*"):
             shutil.rmtree(draft)
         yield

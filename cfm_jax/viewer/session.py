@@ -238,12 +238,10 @@ class Session:
             tab.progress += share
 
         def output(request: Request, picture: Any) -> Path:
-            if (entry := self.library.entry(shown.settings)).stamp != shown.document.stamp:
-                raise Expired(
-                    f"{entry.name} has changed on disk, and was not saved. This is it now."
-                )
             return self.new_folder() / self.library.output_name(request, picture)
 
+        if (entry := self.library.entry(shown.settings)).stamp != shown.document.stamp:
+            raise Expired(f"{entry.name} has changed on disk, and was not saved. This is it now.")
         path = self._write(shown.settings, weight, output, advance)
         if path.is_dir():  # A browser downloads only files.
             return Path(shutil.make_archive(str(path), "zip", path.parent, path.name))
@@ -253,16 +251,20 @@ class Session:
         """Writes every file on disk where `cfm denoise` would, and replaces none."""
         settings, tab.progress = tab.showing(number).settings, 0.0
         outputs, written, errors = naming.batch(self.library.inputs, None), [], []
+        included: set[Path] = set()
 
         def advance(share: float) -> None:
             tab.progress += share / len(outputs)
 
         def output(request: Request, picture: Any) -> Path:
-            return naming.lossless(outputs[request.source], picture)
+            included.update(picture.files)
+            return naming.lossless(
+                outputs[naming.leader(request.source, picture, outputs)], picture
+            )
 
         for file, entry in enumerate(self.library.entries):
             try:
-                if entry.path in outputs:
+                if entry.path in outputs and entry.path not in included:
                     written.append(
                         str(self._write(settings | {"file": file}, weight, output, advance))
                     )

@@ -46,9 +46,13 @@ def is_folder(path: Path) -> bool:
 
 
 def find_files(folder: Path) -> list[Path]:
-    """Every file below a folder, hidden ones apart. A Zarr counts as one file."""
+    """Every file below a folder, hidden ones apart. A Zarr counts as one file.
+
+    A folder that cannot be read is listed in place of its files.
+    """
     found: list[Path] = []
-    for root, folders, names in os.walk(folder, followlinks=True):
+    walk = os.walk(folder, onerror=lambda x: found.append(Path(x.filename)), followlinks=True)
+    for root, folders, names in walk:
         above = {path.resolve() for path in (Path(root), *Path(root).parents)}  # Links can loop.
         names += [n for n in folders if not is_folder(Path(root, n))]
         folders[:] = [

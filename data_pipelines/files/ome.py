@@ -50,12 +50,18 @@ def _xml_of(path: Path) -> Any:
     return minidom.parseString(path.read_bytes() if is_text else tifffile.tiffcomment(path) or "")
 
 
+def _uuid_of(document: Any, path: Path) -> str:
+    """Micro-Manager gives a file's UUID only where its planes are listed under its name."""
+    listed = (_text(x) for x in _all(document, "UUID") if x.getAttribute("FileName") == path.name)
+    return document.documentElement.getAttribute("UUID") or next(listed, "")
+
+
 def _find(folder: Path, name: str, uuid: str) -> Path:
     """A set's file, by its name or else by its UUID. Only its own folder is looked in."""
     others = (x for x in folder.iterdir() if x.suffix.lower() in (".tif", ".tiff", ".btf", ".ome"))
     for path in itertools.chain([folder / PureWindowsPath(name).name], others):
         with contextlib.suppress(OSError, ValueError, ExpatError):
-            if _xml_of(path).documentElement.getAttribute("UUID") == uuid:
+            if _uuid_of(_xml_of(path), path) == uuid:
                 return path
     raise InputError(f"lacks some planes: {name or 'another file'} of its set is not beside it")
 
@@ -63,14 +69,14 @@ def _find(folder: Path, name: str, uuid: str) -> Path:
 def resolved(path: Path, xml: str) -> tuple[str, list[Path]]:
     """The XML of the images that a file is part of, with their files' names of today; and those."""
     document: Any = minidom.parseString(xml)
-    own = document.documentElement.getAttribute("UUID")
+    own = _uuid_of(document, path)
     for link in _all(document, "BinaryOnly"):
         name = PureWindowsPath(link.getAttribute("MetadataFile")).name
         named = path.parent / name  # A companion file is often saved under another UUID.
         document = _xml_of(
             named if named.is_file() else _find(path.parent, name, link.getAttribute("UUID"))
         )
-        document.documentElement.setAttribute("UUID", own)
+    document.documentElement.setAttribute("UUID", own)
     document, files = minidom.parseString(own_images(document.toxml())[0]), {}
     for link in _all(document, "UUID"):
         if (uuid := _text(link)) not in files:

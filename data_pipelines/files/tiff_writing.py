@@ -20,7 +20,7 @@ _LOSSLESS = {"NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZM
 _CARRIED = {274, 700, 33723, 34377, 33550, 33922, 34264, 34735, 34736, 50838, 50839}
 _DESCRIPTION, _SOFTWARE, _COLORMAP = 270, 305, 320
 PHOTOSHOP = b"Photoshop 3.0\0"
-_CLASSIC_BYTES = 2**31  # Half of what classic TIFF holds, since compression can expand noise.
+_CLASSIC_BYTES = 2**32
 
 
 def to_or_from_black_at_zero(pixels: np.ndarray, page: tifffile.TiffPage) -> np.ndarray:
@@ -53,8 +53,10 @@ def palette_of(page: tifffile.TiffPage) -> np.ndarray | None:
     return table[:, :1] if is_gray_palette(table) else table
 
 
-def _is_large(stacks: Sequence[Stack]) -> bool:
-    return sum(math.prod(s.shape) * s.dtype.itemsize for s in stacks) > _CLASSIC_BYTES
+def _is_large(stacks: Sequence[Stack], *, compressed: bool = True) -> bool:
+    """Whether classic TIFF may not hold them. Compression can expand noise."""
+    size = sum(math.prod(s.shape) * s.dtype.itemsize for s in stacks)
+    return size * (2 if compressed else 1.03) > _CLASSIC_BYTES
 
 
 def _write_series(
@@ -143,8 +145,11 @@ def rewrite(
     """Writes new frames with the axes, tags and lossless compression of the open `series`."""
     tiff = series[0].keyframe.parent
     # Past 4 GiB, ImageJ's own layout is a classic TIFF with only the first page's header.
-    headless = len(series) == 1 and series[0].is_truncated
-    big = tiff.is_bigtiff or (_is_large(stacks) and not headless)
+    compressed = any(x.keyframe.compression != COMPRESSION.NONE for x in series)
+    large = _is_large(stacks, compressed=compressed)
+    outgrown = large and tiff.is_imagej and not (compressed or tiff.is_bigtiff or xml)
+    headless = len(series) == 1 and (series[0].is_truncated or outgrown)
+    big = tiff.is_bigtiff or (large and not headless)
     with tifffile.TiffWriter(path, bigtiff=big, byteorder=tiff.byteorder, ome=False) as writer:
         for old, stack, new in zip(series, stacks, frames, strict=True):
             page = old.keyframe
@@ -152,7 +157,8 @@ def rewrite(
             indexed = page.photometric == PHOTOMETRIC.PALETTE
             floated = stack.dtype.kind != np.dtype(page.dtype).kind
             plain = expanded or (floated and page.photometric != PHOTOMETRIC.SEPARATED)
-            gray = "minisblack" if plain else page.photometric
+            kind = "minisblack" if plain else page.photometric
+            is_rgb = stack.colour or page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
             lossless = getattr(page.compression, "name", "") in _LOSSLESS
             tags = [
                 tag.astuple()
@@ -172,7 +178,7 @@ def rewrite(
                 writer,
                 stack,
                 (to_or_from_black_at_zero(frame, page) for frame in new),
-                photometric="rgb" if stack.colour else gray,
+                photometric="rgb" if is_rgb else kind,
                 planarconfig=page.planarconfig,
                 extrasamples=None if expanded else extras or None,
                 colormap=page.colormap if indexed and not plain else None,

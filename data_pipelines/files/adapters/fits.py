@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,19 +16,9 @@ from data_pipelines.files.picture import Frames, Picture, gathered
 from data_pipelines.stack import Stack, from_array
 
 # Extensions that describe a science image's errors and flags, and so must stay as they are.
-_NOT_PICTURES = (
-    "ERR",
-    "DQ",
-    "MASK",
-    "VAR",
-    "IVAR",
-    "UNCERT",
-    "WEIGHT",
-    "WHT",
-    "FLAG",
-    "SIGMA",
-    "CON",
-    "CTX",
+_NOT_PICTURES = re.compile(
+    r"(ERR(OR)?|(I|INV)?VAR(IANCE)?|UNCERT[A-Z]*|SIGMA|STDDEV|RMS|NOISE|STAT"
+    r"|WEIGHT|WHT|MASK|FLAG|DQ|QUAL(ITY)?|BPM|BADPIX|CON|CTX)(S|MAP)?"
 )
 
 
@@ -38,12 +29,12 @@ def _open(path: Path) -> Any:
 
 
 def _is_picture(hdu: Any) -> bool:
-    named = hdu.name.upper().replace("-", "_").split("_")
+    named = re.findall("[A-Z]+", hdu.name.upper())
     return (
         hdu.is_image
         and len(hdu.shape) > 1
         and 0 not in hdu.shape
-        and not set(named) & set(_NOT_PICTURES)
+        and not any(map(_NOT_PICTURES.fullmatch, named))
     )
 
 

@@ -6,6 +6,7 @@ import itertools
 import math
 import shutil
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -170,6 +171,9 @@ def _rewrite(
         copy_function=shutil.copyfile,
         dirs_exist_ok=True,
     )
+    if zarr.open_group(source, mode="r").metadata.consolidated_metadata:
+        with warnings.catch_warnings(action="ignore"):  # That Zarr 3 has not specified it yet.
+            zarr.consolidate_metadata(str(path))
 
 
 @contextlib.contextmanager
