@@ -64,6 +64,15 @@ def test_correlation_and_banding_are_measured(seed):
     assert (found.row_noise, found.column_noise) == (pytest.approx(6, rel=0.25), 0)
 
 
+@given(SEEDS, st.integers(8, 30))
+def test_a_bright_box_leaves_white_noise_white(seed, side):
+    scene = 100 * smooth_scene(seed)[:96, :112]
+    scene[:side, :side] += 900
+    found = measure(noisy(scene, 20, seed + 1))
+    assert (found.kind, found.row_noise, found.column_noise) == ("white", 0, 0)
+    assert found.sigma == pytest.approx(20, rel=0.1)
+
+
 @given(SEEDS)
 def test_clipped_noise_is_told_from_a_lack_of_photons(seed):
     scene = smooth_scene(seed) ** 2

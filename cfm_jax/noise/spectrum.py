@@ -19,6 +19,7 @@ HIGH, HIGHEST = _FREQUENCY >= 8, _FREQUENCY >= 11
 MIDDLE = (_FREQUENCY >= 3) & (_FREQUENCY <= 6) & (_DOWN * _ACROSS > 0)
 # Detail shows most at low frequencies. The mean says nothing of it.
 _DETAIL = np.where(_FREQUENCY, 1 / np.maximum(_FREQUENCY, 2), 0).astype(np.float32)
+_EDGE = 8  # Detail over that of other flat blocks, which noise does not reach.
 LUMA_AND_CHROMA = np.float32(
     np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
 )
@@ -33,7 +34,10 @@ def flattest(power: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's mean power at each frequency in the `count` flattest blocks, and which."""
     spectrum, total, chosen = np.full(power.shape[1:], 1e-20), power.sum(1), []
     for judging, measured in (_HALVES, _HALVES[::-1]):
-        chosen.append((total @ (_DETAIL * judging)).argsort()[:count])
+        flat = (total @ (_DETAIL * judging)).argsort()[:count]
+        # An edge through a block's middle shows in one half only.
+        detail = total[flat] @ (_DETAIL * measured)
+        chosen.append(flat[detail <= _EDGE * np.quantile(detail, 0.75)])
         spectrum += measured * power[chosen[-1]].mean(0)
     return spectrum, np.concatenate(chosen)
 

@@ -62,10 +62,13 @@ def denoise_in_triples(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The result, and the share of each frame's noise that it stands for."""
     frames, scales = range(len(planes)), level.scales
-    groups = [slice(i, i + 3) for i in frames[:-2]]
+    groups = [[i, i + 1, i + 2] for i in frames[:-2]]
     groups = [x for x in groups if scales[x].max() < _MOST_UNEVEN * scales[x].min()]
-    alone = [i for i in frames if not any(x.start <= i < x.stop for x in groups)]
-    groups += [slice(i, i + 1) for i in alone]
+    alone = [i for i in frames if not any(i in x for x in groups)]
+    # An end frame is in one triple only, so it also passes in the other order, and alone.
+    ends = {frames[0], frames[-1]}
+    groups += [x[::-1] for x in groups if ends & set(x)]
+    groups += [[i] for i in sorted({*alone, *ends})]
     total, count = np.zeros_like(planes), np.zeros(len(planes), np.float32)
     results = denoise([(planes[x, 0], sigma * scales[x].mean()) for x in groups])
     for group, deep in zip(groups, results, strict=True):
