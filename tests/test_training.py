@@ -221,7 +221,9 @@ def test_a_set_larger_than_memory_streams_in_parts(photos, monkeypatch):
     monkeypatch.setattr(pool, "PART_BYTES", 96 * 112 * 3 * 2)
     examples = open_dataset(str(photos))
     pools = pool.Pools(pool.survey(examples, 8).usable, lambda part: part, 10**6)
-    seen = np.concatenate([pools.at(number).pixels.reshape(2, -1) for number in range(3)])
+    parts = [pools.at(number) for number in range(3)]
+    assert [np.count_nonzero(part.sizes[:, 0]) for part in parts] == [2, 2, 2]
+    seen = np.concatenate([part.pixels[: 2 * 96 * 112].reshape(2, -1) for part in parts])
     assert {row.tobytes() for row in seen} == {example.clean().tobytes() for example in examples}
 
 

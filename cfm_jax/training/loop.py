@@ -151,7 +151,8 @@ class _Trainer:
             return []
         side, size = min(_CALIBRATION_SIDE, self.data.smallest_held_out // 8 * 8), 16
         # More patches would only repeat what a few small held-out images show.
-        count = min(_CALIBRATION_PATCHES, 8 * len(self.data.held_out.pixels) // side**2)
+        pixels = int(np.asarray(self.data.held_out.sizes).prod(1).sum())
+        count = min(_CALIBRATION_PATCHES, 8 * pixels // side**2)
         batches = self._held_out(make_batches(self.task.for_calibration(side), size), size, count)
         return [multihost_utils.process_allgather(batch, tiled=True) for batch in batches]
 

@@ -14,6 +14,8 @@ from data_pipelines.errors import InputError
 from data_pipelines.parallel import map_ahead
 
 PART_BYTES = 2**31 - 1
+# Small pools are padded to this one shape, so that they share what is compiled for it.
+_FEWEST_PIXELS, _FEWEST_ROWS = 2**23, 64
 
 
 class Pool(NamedTuple):
@@ -122,7 +124,8 @@ class Pools:
 
     def _pack(self, part: int) -> Pool:
         capacity = max(sum(image.pixels for image in images) for images in self._parts)
-        pixels, rows = np.zeros((capacity, 3), self._dtype), len(self._parts[0])
+        pixels = np.zeros((max(capacity, _FEWEST_PIXELS), 3), self._dtype)
+        rows = max(len(self._parts[0]), _FEWEST_ROWS)
         offsets, sizes = np.zeros(rows, np.int32), np.zeros((rows, 2), np.int32)
         kinds, start = np.full(rows, Kind.PHOTO, np.int32), 0
         for row, image in enumerate(self._parts[part]):
