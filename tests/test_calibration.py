@@ -9,7 +9,7 @@ from helpers import assert_refused, noisy, picture, to_8_bits
 from scipy import ndimage
 
 import cfm_jax
-from cfm_jax.confidence.calibration import covering_factor
+from cfm_jax.confidence.calibration import Calibration, covering_factor
 from cfm_jax.confidence.references import block_means, error_ratios, matched
 from cfm_jax.training import captures
 from data_pipelines.files import write_pixels
@@ -38,6 +38,14 @@ def test_the_references_own_noise_is_allowed_for(repeats):
     true = covering_factor([error_ratios(result, bound, frames[0], clean, 0)])
     found = error_ratios(result, bound, frames[0], frames[1:].mean(0), 1 / repeats)
     assert covering_factor([found]) == pytest.approx(true, rel=0.08)
+
+
+def test_a_correction_multiplies_the_factors_at_every_sigma():
+    rising = Calibration(*[{"levels": [0.0, 0.2], "factors": [1.0, 2.0]}] * 2)
+    correction = Calibration({"levels": [0.1], "factors": [3.0]}, rising.colour)
+    product = rising.times(correction)
+    assert [product.factor(x, gray=True) for x in (0, 0.1, 0.5)] == [3, 4.5, 6]
+    assert [product.factor(x, gray=False) for x in (0, 0.2)] == [1, 4]
 
 
 def test_the_noise_of_a_pairs_clean_image_is_measured(tmp_path):

@@ -64,3 +64,15 @@ class Calibration:
         """The factor for an image with this sigma, interpolated."""
         table = self.gray if gray else self.colour
         return float(np.interp(sigma, table["levels"], table["factors"]))
+
+    def times(self, other: Self) -> Self:
+        """The product of both factors, at the levels of either."""
+
+        def product(ours: Mapping[str, Any], theirs: Mapping[str, Any], gray: bool) -> Any:
+            levels = sorted({*ours["levels"], *theirs["levels"]})
+            factors = [self.factor(x, gray=gray) * other.factor(x, gray=gray) for x in levels]
+            return {"levels": levels, "factors": factors}
+
+        return type(self)(
+            product(self.gray, other.gray, True), product(self.colour, other.colour, False)
+        )

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,15 +11,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cfm_jax.checkpoints import Checkpoint
-from cfm_jax.confidence.calibration import COVERAGE, covering_factor
+from cfm_jax.confidence.calibration import COVERAGE, Calibration, Observation
 from cfm_jax.confidence.references import error_ratios
 from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.inference.network import Network
+from cfm_jax.inference.options import Options
 from cfm_jax.training import captures
 from cfm_jax.training.calibrate import UNIT_TABLES, uncalibrated
 from data_pipelines.atomic import atomic
 from data_pipelines.errors import InputError
-from data_pipelines.stack import ChannelAxis
+from data_pipelines.stack import ChannelAxis, from_array
 
 PLOT = "coverage.png"
 _FEWEST_SCENES = 5
@@ -36,19 +38,23 @@ class Coverage(NamedTuple):
     after: list[float]
 
 
-def _scaled(network: Network, factor: float, modes: Sequence[str]) -> Checkpoint:
+def _scaled(network: Network, correction: Calibration, modes: Sequence[str]) -> Checkpoint:
     """Its confidence network, with the factors for some kinds of noise multiplied."""
     confidence = network.model.confidence.checkpoint
     stored = confidence.calibration if network.calibration else UNIT_TABLES
     tables: dict[str, Any] = {"denoiser": network.checkpoint.identity}
     for mode in UNIT_TABLES:
         old = stored.get(mode) or stored.get("known") or stored["blind"]
-        times = factor if mode in modes else 1
-        tables[mode] = {
-            kind: {**table, "factors": [times * x for x in table["factors"]]}
-            for kind, table in old.items()
-        }
+        new = dataclasses.asdict(Calibration(**old).times(correction))
+        tables[mode] = new if mode in modes else old
     return dataclasses.replace(confidence, calibration=tables)
+
+
+def _left_out(observed: list[Observation], index: int) -> float:
+    """A scene's coverage under the factors that the others give."""
+    ratios, sigma, gray = observed[index]
+    others = Calibration.fit(observed[:index] + observed[index + 1 :])
+    return float(np.mean(ratios <= others.factor(sigma, gray=gray)))
 
 
 def _plot(coverage: Coverage, path: Path) -> None:
@@ -75,28 +81,32 @@ def calibrate_on(
     restorer = (
         denoiser if had_bound else uncalibrated(own.checkpoint, own.model.confidence.checkpoint)
     )
-    ratios = []
+    observed = []
     modes: dict[str, list[str]] = collections.defaultdict(list)
     for noisy, reference, share in captures.read(sources, channel_axis):
-        result = restorer.restore(noisy, dtype="float32", channel_axis=-1)
-        if noises := [x for x in np.atleast_1d(result.noise) if x.sigma]:
-            bound = np.atleast_3d(result.error_bound).mean(-1)  # type: ignore[arg-type]
-            ratios.append(error_ratios(result.image, bound, noisy, reference, share))
-            for name, network in networks.items():
-                if not had_bound or name in np.atleast_1d(result.model):
-                    modes[name] += map(network.calibration_mode, noises)
-    if len(ratios) < _FEWEST_SCENES:
+        pipeline = restorer.pipeline(from_array(noisy, -1)[0], Options(dtype="float32"))
+        frame = pipeline.frame(0, lambda _: None)
+        if not (planes := [x for x in frame.planes if x.transform.noise.sigma]):
+            continue
+        ratios = error_ratios(frame.fuse(), frame.error_bound().mean(-1), noisy, reference, share)
+        sigma = float(np.mean([x.transform.mean_sigma for x in planes]))
+        observed.append(Observation(ratios, sigma, len(planes[0].deep) == 1))
+        for plane, (name, network) in itertools.product(planes, networks.items()):
+            if not had_bound or name == plane.model:
+                modes[name].append(network.calibration_mode(plane.transform.noise))
+    if len(observed) < _FEWEST_SCENES:
         raise InputError(
             f"calibration needs {_FEWEST_SCENES} pairs or more in noisy/ and clean/, or "
-            f"2 or more captures each of {_FEWEST_SCENES} still scenes; {len(ratios)} were found"
+            f"2 or more captures each of {_FEWEST_SCENES} still scenes; {len(observed)} were found"
         )
-    held_out = (covering_factor(ratios[:i] + ratios[i + 1 :]) for i in range(len(ratios)))
     coverage = Coverage(
-        [float(np.mean(x <= 1)) for x in ratios] if had_bound else None,
-        [float(np.mean(x <= factor)) for x, factor in zip(ratios, held_out, strict=True)],
+        [float(np.mean(x.ratios <= 1)) for x in observed] if had_bound else None,
+        [_left_out(observed, index) for index in range(len(observed))],
     )
-    factor = covering_factor(ratios)
-    scaled = {name: (x.checkpoint, _scaled(x, factor, modes[name])) for name, x in networks.items()}
+    correction = Calibration.fit(observed)
+    scaled = {
+        name: (x.checkpoint, _scaled(x, correction, modes[name])) for name, x in networks.items()
+    }
     with atomic(output) as draft:
         denoiser.save(draft, scaled)
         _plot(coverage, draft / PLOT)
