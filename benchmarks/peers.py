@@ -51,10 +51,12 @@ def run(out: Path) -> Tables:
     """Also checks that each PyTorch twin computes what our module does."""
     image = noisy_photo(512, 512, sigma=50) / np.float32(255)
     paper, ffdnet = untrained("paper"), untrained("colour", "ffdnet")
-    small, base = cfm_jax.load("small"), cfm_jax.load(untrained("base"))
+    small, fast, base = cfm_jax.load("small"), cfm_jax.load("fast"), cfm_jax.load(untrained("base"))
     contenders: dict[str, Denoise] = {
         "ours, small": functools.partial(small.network().predict, level=LEVEL),
         "ours, small, whole pipeline": functools.partial(small, sigma=LEVEL, data_range=1),
+        "ours, fast": functools.partial(fast.network().predict, level=LEVEL),
+        "ours, fast, whole pipeline": functools.partial(fast, sigma=LEVEL, data_range=1),
         "ours, base, whole pipeline": functools.partial(base, sigma=LEVEL, data_range=1),
         "ours, paper": functools.partial(cfm_jax.load(paper).network().predict, level=LEVEL),
         "FFDNet, PyTorch": _in_pytorch(twins.FFDNet(ffdnet)),
@@ -93,6 +95,7 @@ def run(out: Path) -> Tables:
             "psnr": psnr(name),
             "source": "published" if name in PUBLISHED else None,
             "seconds": seconds,
+            "times_faster_than_FFDNet": times["FFDNet, PyTorch"] / seconds,
             "times_faster_than_CFMNet": times["CFMNet, PyTorch"] / seconds,
         }
         for name, seconds in times.items()

@@ -70,7 +70,8 @@ def test_damage_is_one_line_on_the_command_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("nothing", "small, small-blind"), ("small-confidence", "not a denoiser")]
+    ("name", "message"),
+    [("nothing", "fast, fast-blind, small, small-blind"), ("small-confidence", "not a denoiser")],
 )
 def test_other_things_are_refused(name, message):
     with pytest.raises(cfm_jax.InputError, match=message):
