@@ -67,7 +67,7 @@ def _figures(images: Sequence[dict[str, np.ndarray]], blocks: dict[str, np.ndarr
         "spearman": rank("confidence", -1),
         "detail": rank("detail", 1),
         "coverage": _mean(covered),
-        "low": _mean(np.quantile(each, 0.1, method="higher")),
+        "low": _mean(np.quantile(each, 0.1, method="lower")),
         "bright": _mean(covered[blocks["bright"]]),
         "width": _mean(np.median(blocks["bound"] / (blocks["error"] + 1e-12))),
         "bad_flagged": _mean(blocks["flagged"][relative > _BAD]),
