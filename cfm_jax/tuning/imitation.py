@@ -11,7 +11,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage
 
-from cfm_jax.noise import fine_noise, sample_blocks
 from cfm_jax.noise.spectrum import LUMA_AND_CHROMA
 
 _SIDE, _FLAT_SHARE, _BINS = 16, 0.3, 8
@@ -41,9 +40,11 @@ def _flat_squares(deep: np.ndarray) -> list[np.ndarray]:
 
 
 def _removed(noisy: np.ndarray, deep: np.ndarray) -> np.ndarray:
-    """What the network took out, scaled up by any fine noise that it left in."""
+    """What the network took out, scaled up by any fine noise that it left in the flat squares."""
+    flat = np.concatenate(_flat_squares(deep))
     before, taken = (
-        fine_noise(sample_blocks(np.moveaxis(x, 0, -1), 2000)) for x in (noisy, noisy - deep)
+        np.median(np.diff(np.diff(_windows(x)[flat], axis=2), axis=3).std((1, 2, 3)))
+        for x in (noisy, noisy - deep)
     )
     return (noisy - deep) * np.float32(np.clip(before / (taken + 1e-12), 1, 3))
 
