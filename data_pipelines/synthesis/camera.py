@@ -12,7 +12,7 @@ _GAMMA = 2.2
 _GRAY_PART = np.outer(np.ones(3), [0.2, 0.65, 0.15])
 
 
-def _demosaic(draws: Draws, field: Array) -> Array:
+def demosaic(draws: Draws, field: Array) -> Array:
     """What interpolating a Bayer mosaic makes of `field`, its first channel being the sensor's."""
     odd = np.arange(len(field)) % 2
     rows, columns = (
@@ -43,7 +43,7 @@ def sensor_noise(draws: Draws, clean: Array, normal: Array) -> Array:
     linear = ((clean + toe) / (1 + toe)) ** _GAMMA
     raw = mix(linear, to_raw).clip(0) / gains
     deviation = jnp.sqrt(raw + draws.log_uniform(1e-3, 3e-2)) * gains
-    noise = mix(_demosaic(draws, deviation * normal), to_rgb)
+    noise = mix(demosaic(draws, deviation * normal), to_rgb)
     noise = mix(noise * (1 + toe) / _GAMMA * linear ** (1 / _GAMMA - 1), TO_YCC)
     luma, chroma = noise[..., :1], noise[..., 1:]
     luma = blur(luma, draws.uniform(0.2, 0.8))

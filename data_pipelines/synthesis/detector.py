@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from data_pipelines.synthesis.camera import demosaic
 from data_pipelines.synthesis.draws import Draws
 from data_pipelines.synthesis.fields import blur
 
@@ -21,7 +22,7 @@ def photon_counts(mean: Array, normal: Array) -> Array:
     return jnp.where(mean < 6, exact, approximate)
 
 
-def detector_noise(draws: Draws, clean: Array, normal: Array) -> Array:
+def detector_noise(draws: Draws, clean: Array, normal: Array, gray: Array) -> Array:
     """Shot noise above a dark level, from 3 to 1,700 photons at full scale, and read noise."""
     photon = draws.sometimes(0.2, draws.log_uniform(20, 90), draws.log_uniform(0.15, 25)) / 255
     expected = (clean - draws.sometimes(0.5, draws.uniform(0, clean.min()), 0.0)) / photon
@@ -35,4 +36,7 @@ def detector_noise(draws: Draws, clean: Array, normal: Array) -> Array:
     # A scanning microscope smears a photon's pulse along the line only.
     down = cross_talk * draws.sometimes(0.5, 1.0, 0.3)
     across = cross_talk * draws.uniform(1, 1.6)
-    return blur((counts - expected) * photon + read, down, across / down)
+    noise = (counts - expected) * photon + read
+    # A wide-field microscope often has a colour camera, of which any one channel may be kept.
+    from_mosaic = jnp.roll(demosaic(draws, noise), draws.index([1, 1, 1]), -1)
+    return draws.sometimes(0.25 * gray, from_mosaic, blur(noise, down, across / down))

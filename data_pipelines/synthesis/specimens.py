@@ -30,7 +30,7 @@ def filaments(rng: Generator) -> np.ndarray:
     steps, curl = round(log_uniform(rng, 4, 120)), log_uniform(rng, 0.01, 0.4)
     disorder, thickest = log_uniform(rng, 0.15, 4), rng.integers(2, 9)
     density, headings = _field(rng, 120), 1.5 * _field(rng, 250)
-    for _ in range(min(1200, round(log_uniform(rng, 1500, 25000) / steps))):
+    for _ in range(min(3000, round(log_uniform(rng, 1500, 80000) / steps))):
         start = rng.integers(0, _SIDE, 2)
         if density[*start] > rng.normal(-0.3, 0.5):
             angles = rng.normal(headings[*start], disorder) + rng.normal(0, curl, steps).cumsum()

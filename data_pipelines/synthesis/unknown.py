@@ -63,7 +63,7 @@ def _noise(draws: Draws, clean: Array, kind: Array, gray: Array, zoom: Array) ->
     shaped = jnp.where(zoom > 1, patches.resample(shaped, size, zoom), shaped)
     shaped *= _signal_dependence(draws, clean)
     noise = sigma * jnp.where(kind == _SENSOR, sensor_noise(draws, clean, normal), shaped)
-    noise = jnp.where(kind == _DETECTOR, detector_noise(draws, clean, normal), noise)
+    noise = jnp.where(kind == _DETECTOR, detector_noise(draws, clean, normal, gray), noise)
     blotchy = ~gray & ((kind == _CORRELATED) | (kind == _SENSOR))
     blotches = draws.sometimes(0.25 * blotchy, draws.uniform(0.05, 0.45), 0.0)
     bands = draws.sometimes(0.07, draws.log_uniform(0.1, 1.0), 0.0)
