@@ -27,6 +27,11 @@ def covering_factor(ratios: Sequence[np.ndarray]) -> float:
     return float(np.quantile(pooled, COVERAGE, weights=weights, method="inverted_cdf"))
 
 
+def tables_for(stored: Mapping[str, Any], mode: str) -> Any:
+    """A checkpoint's gray and colour tables for one kind of noise, or else for the other kind."""
+    return stored.get(mode) or stored.get("known") or stored.get("blind")
+
+
 def _table(observations: Sequence[Observation]) -> dict[str, list[float]]:
     ordered = sorted(observations, key=lambda observation: observation.sigma)
     count = min(_GROUPS, max(1, len(ordered) // _FEWEST_IN_A_GROUP))
@@ -57,7 +62,7 @@ class Calibration:
 
         "known" is for Gaussian noise whose sigma the network is given, and "blind" for the rest.
         """
-        tables = stored.get(mode) or stored.get("known") or stored.get("blind")
+        tables = tables_for(stored, mode)
         return cls(**tables) if tables and stored["denoiser"] == denoiser.identity else None
 
     def factor(self, sigma: float, *, gray: bool) -> float:

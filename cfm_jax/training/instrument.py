@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cfm_jax.checkpoints import Checkpoint
-from cfm_jax.confidence.calibration import COVERAGE, Calibration, Observation
+from cfm_jax.confidence.calibration import COVERAGE, Calibration, Observation, tables_for
 from cfm_jax.confidence.references import error_ratios
 from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.inference.network import Network
@@ -44,7 +44,7 @@ def _scaled(network: Network, correction: Calibration, modes: Sequence[str]) -> 
     stored = confidence.calibration if network.calibration else UNIT_TABLES
     tables: dict[str, Any] = {"denoiser": network.checkpoint.identity}
     for mode in UNIT_TABLES:
-        old = stored.get(mode) or stored.get("known") or stored["blind"]
+        old = tables_for(stored, mode)
         new = dataclasses.asdict(Calibration(**old).times(correction))
         tables[mode] = new if mode in modes else old
     return dataclasses.replace(confidence, calibration=tables)

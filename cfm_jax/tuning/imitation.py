@@ -39,19 +39,18 @@ def _flat_squares(deep: np.ndarray) -> list[np.ndarray]:
     return [x[np.argsort(np.take(detail, x))[: 1 + int(_FLAT_SHARE * len(x))]] for x in groups]
 
 
-def _removed(noisy: np.ndarray, deep: np.ndarray) -> np.ndarray:
+def _removed(noisy: np.ndarray, deep: np.ndarray, flat: list[np.ndarray]) -> np.ndarray:
     """What the network took out, scaled up by any fine noise that it left in the flat squares."""
-    flat = np.concatenate(_flat_squares(deep))
+    squares = np.concatenate(flat)
     before, taken = (
-        np.median(np.diff(np.diff(_windows(x)[flat], axis=2), axis=3).std((1, 2, 3)))
+        np.median(np.diff(np.diff(_windows(x)[squares], axis=2), axis=3).std((1, 2, 3)))
         for x in (noisy, noisy - deep)
     )
     return (noisy - deep) * np.float32(np.clip(before / (taken + 1e-12), 1, 3))
 
 
-def _deviation(removed: np.ndarray, deep: np.ndarray) -> np.ndarray:
+def _deviation(removed: np.ndarray, deep: np.ndarray, flat: list[np.ndarray]) -> np.ndarray:
     """For each pixel, by its brightness. Past the brightest flat area the variance is a line."""
-    flat = _flat_squares(deep)
     brightness, power = (_windows(x).mean((1, 2, 3)) for x in (deep, removed**2))
     levels, variances = (
         np.array([np.median(x[group]) for group in flat]) for x in (brightness, power)
@@ -98,10 +97,9 @@ def imitate(
 ) -> Imitation:
     """`denoise(i, planes)` denoises planes that have about the noise of `images[i]`."""
     deeps = [denoise(i, x) for i, x in enumerate(images)]
-    removed = list(map(_removed, images, deeps))
-    deviations = list(map(_deviation, removed, deeps))
-
     flats = list(map(_flat_squares, deeps))
+    removed = list(map(_removed, images, deeps, flats))
+    deviations = list(map(_deviation, removed, deeps, flats))
     powers = [_spectrum(x / d, flat) for x, d, flat in zip(removed, deviations, flats, strict=True)]
     spectrum = np.sum(powers, 0) / sum(len(x) for flat in flats for x in flat) / _SIDE**2
     bank = _bank(np.array(list(map(_with_coarse_noise, spectrum))), np.random.default_rng(0))
