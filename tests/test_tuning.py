@@ -45,6 +45,15 @@ def test_repeats_are_found_in_stacks_and_in_files_but_not_among_other_images(den
     assert singles[1].task.bank is not None
 
 
+@pytest.mark.parametrize("order", [(0, 0, 1, 2), (0, 1, 2, 1), (0, 0, 1, 1, 2, 2, 3, 3), (0, 0)])
+def test_a_copy_of_a_frame_is_no_repeat(denoiser, order):
+    frames = [noisy(CLEAN[0], seed=i) for i in order]
+    lesson = lessons.prepare(sources.read(denoiser, frames, "auto"))
+    assert (lesson.task.bank is None) == (len(set(order)) > 1)
+    for pair in lesson.held_out if lesson.task.bank is None else []:
+        assert np.std(pair.noisy - pair.other) == pytest.approx(2**0.5 * pair.sigma, rel=0.15)
+
+
 def test_the_check_tells_better_weights_from_worse_without_clean_images(singles, tmp_path):
     network, lesson = singles
     params = network.checkpoint.variables["params"]

@@ -19,6 +19,7 @@ PATCH = SMALLEST_SIDE
 _FEWEST_PIXELS = 256**2
 _HELD_OUT = 0.15
 _LEAST_REPEATED = 0.3  # The share of frames with a repeat, from which only those are used.
+_COPY = 0.25  # In sigmas. Repeats differ by 1.4.
 
 
 class Pair(NamedTuple):
@@ -53,10 +54,18 @@ def _joined(shots: list[Shot]) -> Iterator[Shot]:
         yield Shot(np.concatenate([shot.planes for shot in alike]), level)
 
 
+def _without_copies(planes: np.ndarray, sigma: float) -> np.ndarray:
+    """A frame that was saved twice shares its noise, and would teach the network to keep it."""
+    sparse = planes[..., ::4, ::4]
+    gaps = ((sparse[:i] - x).std((1, 2, 3)).min(initial=np.inf) for i, x in enumerate(sparse))
+    return planes[[gap > _COPY * sigma for gap in gaps]]
+
+
 def _repeats(shots: list[Shot]) -> Iterator[Pair]:
     """Pairs of frames, and pairs of means, since the network also gets those from a stack."""
     for shot in _joined(shots):
-        for planes, sigma in stacks.find_repeats(*shot):
+        for frames, sigma in stacks.find_repeats(*shot):
+            planes = _without_copies(frames, sigma)
             if min(planes.shape[2:]) >= PATCH:
                 yield from (Pair(planes[i], planes[i + 1], sigma) for i in range(len(planes) - 1))
                 for count in (n for n in (2, 4, 8) if 2 * n <= len(planes)):
