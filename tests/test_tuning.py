@@ -9,7 +9,7 @@ from scipy import ndimage
 import cfm_jax
 from cfm_jax import checkpoints
 from cfm_jax.training import monitor
-from cfm_jax.tuning import check, imitation, lessons, sources
+from cfm_jax.tuning import check, imitation, lessons, sources, task
 from data_pipelines.files import write_pixels
 
 CLEAN = [ndimage.gaussian_filter(picture(256, 256, gray=True, left=x), 1) for x in (0, 300)]
@@ -93,7 +93,7 @@ def test_tuning_mends_a_poor_network_and_keeps_its_bound(denoiser, tmp_path):
     assert (tmp_path / "mine/training/before-after.png").is_file()
 
 
-def test_an_interrupted_tuning_resumes(untrained, tmp_path, monkeypatch, capsys):
+def test_tuning_resumes_and_judges_its_best_weights(untrained, tmp_path, monkeypatch, capsys):
     images, stepped = [noisy(x, seed=i) for i, x in enumerate(CLEAN)], monitor.Monitor.stepped
 
     def interrupting(self, step, *figures):
@@ -101,13 +101,21 @@ def test_an_interrupted_tuning_resumes(untrained, tmp_path, monkeypatch, capsys)
         if step == 3:  # The next step is finished first.
             signal.raise_signal(signal.SIGINT)
 
+    def comparing(before, trained, *rest):
+        judged.append(trained.provenance["step"])
+        return compare(before, trained, *rest)
+
+    judged, compare, rising = [], check.compare, iter([{"error": 1.1}, {"error": 1.2}])
     monkeypatch.setattr(monitor.Monitor, "stepped", interrupting)
+    monkeypatch.setattr(check, "compare", comparing)
+    monkeypatch.setattr(task.Tuning, "conclude", lambda *_: next(rising))
     with pytest.raises(KeyboardInterrupt):
         cfm_jax.tune(images, tmp_path / "mine", model=untrained, steps=6)
     assert not (tmp_path / "mine" / checkpoints.DESCRIPTION).exists()
     cfm_jax.tune(images, tmp_path / "mine", model=untrained, steps=6)
     assert "resuming from step 4" in capsys.readouterr().err
     assert checkpoints.restore(tmp_path / "mine/training").provenance["step"] == 6
+    assert judged == [4]
     assert cfm_jax.load(tmp_path / "mine")(images[0]).shape == images[0].shape
 
 

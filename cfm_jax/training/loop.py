@@ -9,7 +9,7 @@ import platform
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -156,7 +156,7 @@ class _Trainer:
         batches = self._held_out(make_batches(self.task.for_calibration(side), size), size, count)
         return [multihost_utils.process_allgather(batch, tiled=True) for batch in batches]
 
-    def save(self, watcher: monitor.Monitor | None) -> None:
+    def save(self, watcher: monitor.Monitor | None, on_save: Callable[[Checkpoint], None]) -> None:
         """Validates, and writes a checkpoint if this host has the `watcher`."""
         reports = [
             jax.device_get(self._report(self.state.variables, self.frozen, patches))
@@ -192,6 +192,7 @@ class _Trainer:
         if self.piece:
             checkpoints.save(self.piece, checkpoint, dtype="float16", overwrite=True)
         run.save(self.folder, checkpoint, optimizer)
+        on_save(checkpoint)
         watcher.validated(self.step, figures, reports[0][1])
 
 
@@ -204,6 +205,7 @@ def train(
     piece: Path | None = None,
     stop_after: float = math.inf,
     lesson: tuple[Task, data.Data] | None = None,
+    on_save: Callable[[Checkpoint], None] = lambda _: None,
 ) -> bool:
     """Trains into the folder `out`, or resumes there. False means that a signal stopped it.
 
@@ -213,6 +215,7 @@ def train(
             where `out` has nothing newer.
         stop_after: The minutes from now at which to save and return, compilation included.
         lesson: What to learn and from which images, in place of what `settings` name.
+        on_save: Gets each checkpoint once it is written.
     """
     deadline = time.monotonic() + 60 * stop_after
     folder, leads = Path(out), jax.process_index() == 0
@@ -242,7 +245,7 @@ def train(
                 watcher.stepped(trainer.step, progress, loss, rate, len(losses) / max(took, 1e-3))
             diverged = bad_steps >= _MOST_BAD_STEPS
             if stopping or diverged or progress >= 1 or trainer.seconds - saved_at >= interval:
-                trainer.save(watcher)
+                trainer.save(watcher, on_save)
                 saved_at = trainer.seconds
             if diverged:
                 raise InputError(

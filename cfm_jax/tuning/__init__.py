@@ -1,6 +1,7 @@
 """Adapts a network to the user's own noisy images, with no clean ones. See docs/tuning.md."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from cfm_jax.tuning import check, lessons, sources
 from data_pipelines.errors import InputError
 from data_pipelines.stack import ChannelAxis
 
-_RUN = "training"
+_RUN, _BEST = "training", "best.npz"
 _RATE, _BATCH = 1.5e-4, 4
 
 
@@ -30,6 +31,13 @@ class Outcome(NamedTuple):
     tuned: bool
     gain: float
     from_repeats: bool
+
+
+def _keep_best(path: Path, new: checkpoints.Checkpoint) -> None:
+    """A few images are soon learnt by heart, so the last weights need not be the best."""
+    rivals = [checkpoints.restore(path), new] if path.exists() else [new]
+    if min(rivals, key=lambda x: x.provenance["validation"]["error"]) is new:
+        checkpoints.save(path, new, overwrite=True)
 
 
 def tune(
@@ -65,13 +73,16 @@ def tune(
         patch=lessons.PATCH,
         rate=_RATE,
     )
-    if not loop.train(settings, folder / _RUN, interval=60, lesson=(lesson.task, lesson.data)):
+    run, best = folder / _RUN, folder / _RUN / _BEST
+    keep = functools.partial(_keep_best, best)
+    if not loop.train(settings, run, interval=30, lesson=(lesson.task, lesson.data), on_save=keep):
         raise KeyboardInterrupt
-    trained = checkpoints.restore(folder / _RUN)
+    keep(checkpoints.restore(run))  # A run may have been killed between its two files.
+    trained = checkpoints.restore(best)
     trained = dataclasses.replace(
         network.checkpoint, variables=trained.variables, provenance=trained.provenance
     )
-    gain, is_clear = check.compare(network, trained, lesson, folder / _RUN / "before-after.png")
+    gain, is_clear = check.compare(network, trained, lesson, run / "before-after.png")
     if is_clear:
         rating = network.model.confidence.checkpoint
         # The tuned network errs in the same places, and a little less, so its bound carries over.
