@@ -12,7 +12,6 @@ import numpy as np
 import pillow_heif
 import tifffile
 from astropy.io import fits
-from pylibCZIrw import czi
 
 import cfm_jax
 from benchmarks.growth import write_zarr
@@ -20,12 +19,6 @@ from benchmarks.timing import Tables, noisy_photo, race
 from cfm_jax.files import naming
 from cfm_jax.training import instrument
 from data_pipelines import files
-
-
-def _czi(path: Path, stack: np.ndarray) -> None:
-    with czi.create_czi(str(path)) as file:
-        for time, plane in enumerate(stack):
-            file.write(plane[..., None], plane={"T": time})
 
 
 def _dng(path: Path, stack: np.ndarray) -> None:
@@ -41,7 +34,6 @@ def _heic(path: Path, stack: np.ndarray) -> None:
 _WRITERS: dict[str, Callable[[Path, np.ndarray], object]] = {
     "ome.tif": lambda path, stack: tifffile.imwrite(path, stack, metadata={"axes": "TYX"}),
     "ome.zarr": lambda path, stack: write_zarr(path, stack.shape, stack),
-    "czi": _czi,
     "fits": fits.writeto,
     "mrc": mrcfile.write,
     "nii.gz": lambda path, stack: nibabel.Nifti1Image(stack.T, np.eye(4)).to_filename(path),

@@ -29,7 +29,9 @@ def locking(folder: Path) -> Iterator[bool]:
     """
     with contextlib.ExitStack() as stack:
         try:
-            lock = stack.enter_context(contextlib.closing(sqlite3.connect(folder / LOCK, 0)))
+            lock = stack.enter_context(
+                contextlib.closing(sqlite3.connect(folder / LOCK, timeout=0))
+            )
             lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
         except sqlite3.OperationalError:
             locked = False

@@ -4,13 +4,9 @@ import collections
 import concurrent.futures
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 
-def map_ahead(
+def map_ahead[Item, Output](
     function: Callable[[Item], Output], items: Iterable[Item], workers: int | None = None
 ) -> Iterator[Output]:
     """`map`, in order, on `workers` threads (one a core by default) that run a little ahead."""

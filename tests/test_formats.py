@@ -21,7 +21,6 @@ import tifffile
 from astropy.io import fits
 from helpers import assert_refused, noisy, opened, picture, psnr, to_8_bits
 from PIL import Image
-from pylibCZIrw import czi
 
 from cfm_jax.files.restore import Request
 from cfm_jax.inference.options import Options
@@ -31,6 +30,7 @@ from data_pipelines import files
 
 CLEAN = picture(64, 80, gray=True)
 UNCHANGED = "--sigma", "0"
+CZI = Path(__file__).parent / "stored/czi"  # Written by Zeiss's library: see write.py there.
 
 
 @pytest.fixture
@@ -91,17 +91,23 @@ def test_lif(cfm, samples):
 
 
 def test_czi_keeps_every_scene(cfm):
-    data = np.random.default_rng(0).integers(0, 999, (2, 3, 2, 20, 30, 1), np.uint16)
-    with czi.create_czi("a.czi") as file:
-        for scene, time, channel in np.ndindex(data.shape[:3]):
-            place = {"T": time, "C": channel}
-            file.write(data[scene, time, channel], (100 * scene, 0), place, scene=scene)
-        file.write_metadata(channel_names={0: "DAPI", 1: "<GFP>"}, scale_x=2e-7, scale_y=2e-7)
+    data = np.arange(2 * 3 * 2 * 20 * 30)
+    shutil.copy(CZI / "scenes.czi", "a.czi")
     assert cfm("denoise", "a.czi", *UNCHANGED)[0] == 0
     np.testing.assert_array_equal(pages("a-denoised.czi.ome.tif"), data.reshape(-1, 30))
     for image in images_of("a-denoised.czi.ome.tif"):
         assert image["Channels"] == ["DAPI", "<GFP>"]
         assert (image["SizeT"], image["PhysicalSizeX"]) == (3, pytest.approx(0.2))
+
+
+def test_czi_tiles_are_stitched_in_rgb(cfm):
+    expected = np.zeros((3, 16, 28, 3), np.uint8)
+    expected[0, :, :12] = 12, 11, 10
+    expected[0, :, 12:] = 22, 21, 20
+    expected[2, :, 12:] = 32, 31, 30
+    assert cfm("denoise", CZI / "tiles.czi", "-o", "a.ome.tif", *UNCHANGED)[0] == 0
+    np.testing.assert_array_equal(tifffile.imread("a.ome.tif"), expected)
+    assert_refused(cfm("denoise", CZI / "mixed.czi", "-o", "b.ome.tif"), "different pixel types")
 
 
 @pytest.mark.parametrize("kind", ["ome-companion", "ome-master"])
@@ -332,16 +338,11 @@ def test_numbered_frames_as_one_stack(cfm):
     assert_refused(cfm("denoise", "frames", "--stack", "-o", "bad.tif"), "12.png", "another size")
 
 
-def write_czi(path, pixels):
-    with czi.create_czi(path) as file:
-        file.write(pixels[..., None])
-
-
 WRITERS = {
     "a.fits": fits.writeto,
     "a.mrc": mrcfile.write,
     "a.nii.gz": lambda path, x: nibabel.Nifti1Image(x.T, np.eye(4)).to_filename(path),
-    "a.czi": write_czi,
+    "a.czi": lambda path, _: shutil.copy(CZI / "noisy.czi", path),
     "a.heic": lambda path, x: pillow_heif.from_pillow(Image.fromarray(to_8_bits(x / 8))).save(
         path, quality=-1
     ),

@@ -1,5 +1,6 @@
 """Awkward inputs made from any clean set, denoised with no options."""
 
+import functools
 import io
 import zlib
 from collections.abc import Callable, Sequence
@@ -153,7 +154,7 @@ def run(trials: Trials, sigmas: Sequence[float]) -> list[Row]:
     """A row for each kind of input. Each has its own noise, so `sigmas` are not used."""
     rows = []
     for kind in KINDS:
-        figures = np.array(trials.each(lambda trial, kind=kind: _measure(trials, kind, trial), 0))  # type: ignore[misc]
+        figures = np.array(trials.each(functools.partial(_measure, trials, kind), 0))
         before, after, deep, total, coverage = figures.mean(0).tolist()
         rows.append(
             {

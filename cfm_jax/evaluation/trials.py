@@ -4,7 +4,7 @@ import dataclasses
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -16,8 +16,6 @@ from cfm_jax.inference.options import Options
 from cfm_jax.inference.result import Result
 from data_pipelines.datasets import Example
 from data_pipelines.errors import InputError
-
-Figures = TypeVar("Figures")
 
 
 class Trial(NamedTuple):
@@ -87,7 +85,7 @@ class Trials:
         full = 255.0 if noisy.dtype == np.uint8 else 1.0
         return Trial(number, clean, noisy, level * full, full)
 
-    def each(
+    def each[Figures](
         self, measure: Callable[[Trial], Figures], sigma: float | None, protocol: str | None = None
     ) -> list[Figures]:
         """What `measure` makes of every image, with noise of `sigma` 8-bit steps."""

@@ -2,12 +2,13 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 THRESHOLD = 0.8
 _FADE_FROM = 0.8
 
 
-def guided_weight(weight: Array, confidence: Array) -> Array:
+def guided_weight(weight: Array, confidence: ArrayLike) -> Array:
     """`w * (1 + fade * (c - t))`.
 
     As printed, Eq. 8 has no `fade`, and misses 1 where confidence is low. Here `fade` is 1 up to

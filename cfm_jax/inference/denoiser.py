@@ -7,7 +7,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple
 
 import jax
 import numpy as np
@@ -27,9 +27,6 @@ from cfm_jax.inference.restore import Predictors
 from cfm_jax.inference.result import Result
 from data_pipelines.errors import InputError
 from data_pipelines.stack import Assemble, ChannelAxis, Stack, from_array, from_pillow
-
-Keywords = ParamSpec("Keywords")
-Returned = TypeVar("Returned")
 
 
 class _Call(NamedTuple):
@@ -94,7 +91,7 @@ def _frames(pipeline: Pipeline, progress: Callable[[float], object] | None) -> I
         yield from pipeline.frames(advance)
 
 
-def _taking_keywords_of(
+def _taking_keywords_of[**Keywords, Returned](
     start: Callable[Concatenate["Denoiser", Keywords], _Call],
 ) -> Callable[
     [Callable[[Any, _Call], Returned]], Callable[Concatenate["Denoiser", Keywords], Returned]

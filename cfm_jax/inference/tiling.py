@@ -7,7 +7,7 @@ import math
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,9 +21,6 @@ GRID, _BLOCK = 32, 8
 # Images with more pixels are worked one at a time, their tiles keeping the devices busy.
 LARGE_IMAGE = 4_000_000
 _CALL_COST, _NEW_SHAPE_COST = 64**2, 2_500_000  # In pixels.
-
-Item = TypeVar("Item")
-Output = TypeVar("Output")
 
 
 def mirrored(places: Any, length: Any, block: int = 1) -> Any:
@@ -157,7 +154,9 @@ def _free_device() -> Iterator[Any]:
         free.put(device)
 
 
-def in_parallel(function: Callable[[Item], Output], items: Iterable[Item]) -> Iterator[Output]:
+def in_parallel[Item, Output](
+    function: Callable[[Item], Output], items: Iterable[Item]
+) -> Iterator[Output]:
     """`map`, in order, on as many threads as keep the devices busy."""
     return map_ahead(function, items, _CALLS_A_DEVICE * jax.local_device_count())
 

@@ -3,7 +3,7 @@
 Images are NHWC on a 0..1 scale, gray or colour, with sides that divide by 8.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ BLOCK = 8
 _WORST_ERROR = 100 / 255  # Eq. 5's sigma_max.
 _TYPICAL_ERROR = 0.015
 
-Blocks: TypeAlias = 'Float[Array, "n h/8 w/8"]'
+type Blocks = Float[Array, "n h/8 w/8"]
 
 
 class Rating(NamedTuple):

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 Variables = dict[str, Any]
-Images: TypeAlias = 'Float[Array, "n h w c"]'
+type Images = Float[Array, "n h w c"]
 
 RELU_GAIN = 2**0.5
 _EPSILON = 1e-5

@@ -42,7 +42,7 @@ def _from_pair(example: Example) -> Capture:
     if clean.shape != noisy.shape or min(clean.shape[:2]) < BLOCK:
         raise InputError(f"{example.name}: a pair needs images of one size, 8 pixels or more")
     clean, noisy = _middle(clean), _middle(noisy)
-    if not np.isfinite([clean, noisy]).all():
+    if not (np.isfinite(clean).all() and np.isfinite(noisy).all()):
         raise InputError(f"{example.name}: has NaN or infinite values")
     reference = matched(clean, noisy)
     own, both = (

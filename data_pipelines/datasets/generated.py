@@ -22,7 +22,7 @@ _DRAWINGS = (
 
 def generate(count: int, photos: Sequence[Example], seed: int) -> list[Example]:
     """`count` scenes of 384x384 pixels, which borrow their textures from `photos`."""
-    chosen = np.random.default_rng(seed).permutation(len(photos))[:_TEXTURE_PHOTOS]
+    chosen = np.random.default_rng(seed).permutation(len(photos))[:_TEXTURE_PHOTOS].tolist()
     pixels = (to_integers(photos[i].clean(), np.dtype(np.uint8)) for i in chosen)
     textures = [Image.fromarray(np.broadcast_to(x, (*x.shape[:2], 3))) for x in pixels]
 

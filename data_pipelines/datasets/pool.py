@@ -67,7 +67,7 @@ def _read(example: Example, min_side: int) -> list[np.ndarray] | InputError:
         return InputError(f"{example.name}: smaller than a patch of {min_side} pixels")
     if images[0].shape != images[-1].shape or images[0].dtype != images[-1].dtype:
         return InputError(f"{example.name}: differs from its noisy twin in size or type")
-    if images[0].dtype.kind == "f" and not np.isfinite(images).all():
+    if images[0].dtype.kind == "f" and not all(np.isfinite(x).all() for x in images):
         return InputError(f"{example.name}: has NaN or infinite pixels")
     return images
 

@@ -23,7 +23,7 @@ def filament_stack(rng: Generator, frames: int, side: int) -> np.ndarray:
     steps = 0.5 * headings / np.linalg.norm(headings, axis=2, keepdims=True)
     points = np.rint(rng.uniform(0, shape, (count, 1, 3)) + steps.cumsum(1)).astype(int)
     inside = ((points >= 0) & (points < shape)).all(2)
-    volume = np.zeros(shape)
+    volume = np.zeros(tuple(shape))
     np.add.at(volume, tuple(points[inside].T), rng.uniform(0.4, 1, count)[inside.nonzero()[0]])
     volume = ndimage.gaussian_filter(volume, _BLUR)[4:-4]
     return 0.05 + 0.9 * (volume / np.quantile(volume, 0.9995)).clip(0, 1)

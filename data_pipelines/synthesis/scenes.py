@@ -112,7 +112,8 @@ def dead_leaves(rng: Generator, photos: Photos) -> np.ndarray:
         texture = textures[rng.integers(3)].crop((left, top, left + side, top + side))
         plain = Image.new("RGB", mask.size, palette[rng.integers(len(palette))])
         leaf = Image.blend(plain, texture, rng.uniform(0.1, 0.7))
-        scene.paste(leaf, tuple(rng.integers(-side // 2, SIDE, 2).tolist()), mask)
+        left, top = rng.integers(-side // 2, SIDE, 2).tolist()
+        scene.paste(leaf, (left, top), mask)
     return to_floats(scene)
 
 

@@ -1,4 +1,4 @@
-"""Zeiss's CZI, through their own pylibCZIrw."""
+"""Zeiss's CZI, through czifile."""
 
 import contextlib
 import dataclasses
@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import czifile
 import numpy as np
-from pylibCZIrw import czi
 
 from data_pipelines.errors import InputError
 from data_pipelines.files.adapters.scenes import stacks_of
@@ -29,29 +29,32 @@ def _labels(root: Any) -> Labels:
     return Labels("", steps, tuple(channel.get("Name", "") for channel in channels))
 
 
+def _read_plane(scene: Any, place: dict[str, int]) -> np.ndarray:
+    """Always over the whole scene, since a plane may lack some tiles, or all."""
+    starts = dict(zip(scene.dims, scene.start, strict=True))
+    shape = [scene.sizes[axis] for axis in "YXS"]
+    try:
+        plane = scene(roi=scene.bbox, **{axis: starts[axis] + n for axis, n in place.items()})
+    except ValueError:
+        return np.zeros(shape, scene.dtype)
+    return plane.asarray().reshape(shape)
+
+
 @contextlib.contextmanager
 def read(path: Path, *_: object) -> Iterator[Picture]:
     """A stack for each scene, with its tiles stitched."""
-    with czi.open_czi(str(path)) as file:
-        if len(set(file.pixel_types.values())) > 1:
+    with czifile.CziFile(path, squeeze=False) as file:
+        file.set_lock(True)
+        if len({entry.pixel_type for entry in file.filtered_subblock_directory}) > 1:
             raise InputError("its channels have different pixel types; export them apart")
-        bounds = {
-            k: v for k, v in file.total_bounding_box_no_pyramid.items() if k not in ("X", "Y")
-        }
-        scenes = file.scenes_bounding_rectangle_no_pyramid
-        scenes = scenes or {None: file.total_bounding_rectangle_no_pyramid}
-        root = ElementTree.fromstring(file.raw_metadata)
+        root = ElementTree.fromstring(file.metadata())
         names = {
             x.get("Index"): x.get("Name") for x in root.findall(f"{_DIMENSIONS}/S/Scenes/Scene")
         }
-
-        def read_plane(scene: int | None, place: dict[str, int]) -> np.ndarray:
-            plane = {axis: bounds[axis][0] + n for axis, n in place.items()}
-            return file.read(scenes[scene], plane, scene)[..., ::-1]  # Its colours are BGR.
-
-        stacks, sizes = [], {axis: end - start for axis, (start, end) in bounds.items()}
-        for scene, rectangle in scenes.items():
-            check_size(rectangle.h, rectangle.w)
-            labels = dataclasses.replace(_labels(root), name=names.get(str(scene)) or path.stem)
-            stacks += stacks_of(sizes, functools.partial(read_plane, scene), labels)
+        stacks = []
+        for index, scene in file.scenes.items():
+            check_size(scene.sizes["Y"], scene.sizes["X"])
+            sizes = {axis: n for axis, n in scene.sizes.items() if axis not in "YXS"}
+            labels = dataclasses.replace(_labels(root), name=names.get(str(index)) or path.stem)
+            stacks += stacks_of(sizes, functools.partial(_read_plane, scene), labels)
         yield Picture("czi", stacks)
