@@ -112,7 +112,7 @@ class Step:
                     stack.enter_context(_NOTICE.shown())
                     graph = _write(path, jax.export.export(jax.jit(flat))(*shapes))
                 program = functools.wraps(flat)(lambda *arrays: graph.call(*arrays))
-            on_device = jax.sharding.SingleDeviceSharding(device)
+            on_device = jax.sharding.make_single_device_sharding(device)
             lowered = jax.jit(program, in_shardings=on_device).lower(*shapes)
             return lowered.compile(_lean_options() if lean and device.platform == "cpu" else None)
 
