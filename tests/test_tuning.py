@@ -54,6 +54,16 @@ def test_a_copy_of_a_frame_is_no_repeat(denoiser, order):
         assert np.std(pair.noisy - pair.other) == pytest.approx(2**0.5 * pair.sigma, rel=0.15)
 
 
+@pytest.mark.parametrize(("window", "length"), [(2, 2), (2, 6), (3, 8), (4, 12)])
+def test_frames_of_a_rolling_mean_are_paired_only_with_independent_ones(denoiser, window, length):
+    raw = np.stack([noisy(CLEAN[0], seed=i) for i in range(length + window - 1)])
+    frames = [raw[i : i + window].mean(0) for i in range(length)]
+    lesson = lessons.prepare(sources.read(denoiser, frames, "auto"))
+    assert (lesson.task.bank is None) == (length > window)
+    for pair in lesson.held_out if length > window else []:
+        assert np.std(pair.noisy - pair.other) == pytest.approx(2**0.5 * pair.sigma, rel=0.1)
+
+
 def test_the_check_tells_better_weights_from_worse_without_clean_images(singles, tmp_path):
     network, lesson = singles
     params = network.checkpoint.variables["params"]

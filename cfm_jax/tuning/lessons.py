@@ -19,7 +19,7 @@ PATCH = SMALLEST_SIDE
 _FEWEST_PIXELS = 256**2
 _HELD_OUT = 0.15
 _LEAST_REPEATED = 0.3  # The share of frames with a repeat, from which only those are used.
-_COPY = 0.25  # In sigmas. Repeats differ by 1.4.
+_LEAST_GAP = 0.9  # Between two frames, as a share of that between independent ones.
 
 
 class Pair(NamedTuple):
@@ -54,23 +54,35 @@ def _joined(shots: list[Shot]) -> Iterator[Shot]:
         yield Shot(np.concatenate([shot.planes for shot in alike]), level)
 
 
-def _without_copies(planes: np.ndarray, sigma: float) -> np.ndarray:
-    """A frame that was saved twice shares its noise, and would teach the network to keep it."""
+def _independent(planes: np.ndarray, sigma: float) -> np.ndarray:
+    """For any two frames, whether they share no noise. Copies and rolling means share some."""
     sparse = planes[..., ::4, ::4]
-    gaps = ((sparse[:i] - x).std((1, 2, 3)).min(initial=np.inf) for i, x in enumerate(sparse))
-    return planes[[gap > _COPY * sigma for gap in gaps]]
+    gaps = np.array([(sparse - x).std((1, 2, 3)) for x in sparse])
+    # Texture can make sigma too high, so the frames that differ most may lower it a little.
+    return gaps > _LEAST_GAP * np.clip(gaps.max(), 1.2 * sigma, 2**0.5 * sigma)
+
+
+def _pairs_of(planes: np.ndarray, sigma: float) -> Iterator[Pair]:
+    """Pairs of frames, and pairs of means, since the network also gets those from a stack.
+
+    Noise that is in both halves of a pair would teach the network to keep it.
+    """
+    independent, apart = _independent(planes, sigma), list[int]()
+    for frame, others in enumerate(independent):
+        if len(earlier := np.flatnonzero(others[:frame])):
+            yield Pair(planes[earlier[-1]], planes[frame], sigma)
+        if others[apart].all():
+            apart.append(frame)
+    for count in (n for n in (2, 4, 8) if 2 * n <= len(apart)):
+        even, odd = (planes[apart[i : 2 * count : 2]].mean(0) for i in (0, 1))
+        yield Pair(even, odd, sigma / count**0.5)
 
 
 def _repeats(shots: list[Shot]) -> Iterator[Pair]:
-    """Pairs of frames, and pairs of means, since the network also gets those from a stack."""
     for shot in _joined(shots):
-        for frames, sigma in stacks.find_repeats(*shot):
-            planes = _without_copies(frames, sigma)
+        for planes, sigma in stacks.find_repeats(*shot):
             if min(planes.shape[2:]) >= PATCH:
-                yield from (Pair(planes[i], planes[i + 1], sigma) for i in range(len(planes) - 1))
-                for count in (n for n in (2, 4, 8) if 2 * n <= len(planes)):
-                    even, odd = (planes[i : 2 * count : 2].mean(0) for i in (0, 1))
-                    yield Pair(even, odd, sigma / count**0.5)
+                yield from _pairs_of(planes, sigma)
 
 
 def _split(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
