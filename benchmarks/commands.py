@@ -57,6 +57,7 @@ def run(out: Path) -> Tables:
         )
         for height, width in ((3000, 4000), (4000, 6000)):
             write_pixels(photo := folder / f"{height}.png", noisy_photo(height, width))
+            command("denoise", photo, "-o", folder / f"warm/{height}.png")  # It has its own shape.
             add(f"{height * width // 10**6} megapixels", height * width, "denoise", photo)
         add("100 mixed sizes", _mixed(folder / "mixed", 100), "denoise", folder / "mixed")
         stack = noisy_photo(200 * 512, 512, 1).reshape(200, 512, 512) * np.uint16(16)

@@ -20,6 +20,7 @@ from data_pipelines.synthesis.colour import TO_YCC
 _ROUNDING_ERROR, _DITHER_ERROR = 0.3, 0.5
 _BOUND_OVER_MEAN = 1.4
 _BANDING_LEFT = 0.5  # Its slow part cannot be told from the picture.
+_FUSION_TILE_PIXELS = 512**2  # The DCT's cost for each pixel grows with the tile's side.
 
 
 @jax.jit
@@ -120,7 +121,7 @@ class Plane:
         return fused
 
     def _fusion_tiles(self) -> list[tiling.Tile]:
-        return tiling.plan(self.source.shape[:2], fusion.MARGIN)
+        return tiling.plan(self.source.shape[:2], fusion.MARGIN, _FUSION_TILE_PIXELS)
 
     def _distance(self, weight: float) -> np.ndarray:
         """For each block, the mean distance of the fused planes from `deep`."""
