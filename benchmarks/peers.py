@@ -37,11 +37,11 @@ PUBLISHED = {
 def _plot(rows: list[Row], path: Path) -> None:
     figure = Figure((7, 4), layout="constrained")
     axes = figure.subplots()
-    for row in (row for row in rows if row["psnr"]):
-        point = row["seconds"], row["psnr"]
-        axes.plot(*point, "o", color="C2" if row["denoiser"].startswith("ours") else "gray")
-        rise = -3 if "pipeline" in row["denoiser"] else -14 if "FFDNet" in row["denoiser"] else 6
-        axes.annotate(row["denoiser"], point, (6, rise), textcoords="offset points", fontsize=8)
+    for row in (row for row in rows if row["psnr"] and "pipeline" not in row["denoiser"]):
+        name, point = row["denoiser"], (row["seconds"], row["psnr"])
+        colour, offset, align = ("C2", -6, "right") if "ours" in name else ("gray", 6, "left")
+        axes.plot(*point, "o", color=colour)
+        axes.annotate(name, point, (offset, 0), textcoords="offset points", ha=align, fontsize=8)
     axes.set(xscale="log", xlabel="seconds for 512x512 colour", ylabel="PSNR, Kodak24 at sigma 50")
     axes.margins(0.25, 0.1)
     figure.savefig(path, dpi=100)
