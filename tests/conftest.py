@@ -23,7 +23,7 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="cfm-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["CFM_CACHE_DIR"] = folder.name
-    # Most of the tests' time goes on compiling graphs that run only a few times.
+    # Much of the tests' time goes on compiling graphs that run only a few times.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
     runtime.use_compilation_cache()
 
