@@ -25,6 +25,8 @@ from cfm_jax.inference.pipeline import Frame, Pipeline, Plan
 from cfm_jax.inference.predictor import Predictor
 from cfm_jax.inference.restore import Predictors
 from cfm_jax.inference.result import Result
+from cfm_jax.inference.whitened import Whitened
+from cfm_jax.noise import Transform
 from data_pipelines.errors import InputError
 from data_pipelines.stack import Assemble, ChannelAxis, Stack, from_array, from_pillow
 
@@ -145,6 +147,16 @@ class Denoiser:
         blind = model.checkpoint.blind or (not known and model.checkpoint.blind_sigma is not None)
         return Network(model, blind=blind)
 
+    def _removed_blindly(self, planes: np.ndarray) -> np.ndarray:
+        """What the blind network takes for noise, to measure a spectrum that can be whitened.
+
+        Whitening takes a network of each kind. Without both, this is zero.
+        """
+        blind = self.network(False)
+        if not (blind.blind and self.network().uses_sigma):
+            return np.zeros_like(planes)
+        return planes - blind.predict_planes(planes, 0.0)
+
     def save(
         self, folder: Path, replaced: Mapping[str, tuple[Checkpoint, Checkpoint]] | None = None
     ) -> None:
@@ -174,12 +186,15 @@ class Denoiser:
         elif options.filter in ENLARGERS:
             raise InputError(f"{options.filter} is for a deep image that is larger than the input")
 
-        def predictors_for(white: bool) -> Predictors:
-            network = self.network(white)
-            estimate = self._decorate(Averaged(network) if options.best else network)
-            return Predictors(network, guess or estimate, other)
+        def predictors_for(transform: Transform) -> Predictors:
+            network, spectrum = self.network(transform.white), transform.spectrum
+            used = network if spectrum is None else self.network()
+            estimate: Predictor = Averaged(used) if options.best else used
+            estimate = estimate if spectrum is None else Whitened(estimate, spectrum)
+            return Predictors(network, guess or self._decorate(estimate), used.name, other)
 
-        return Pipeline(stack, options, predictors_for, own_result=other is None, plan=plan)
+        remove = self._removed_blindly
+        return Pipeline(stack, options, predictors_for, remove, own_result=other is None, plan=plan)
 
     def _start(
         self,

@@ -41,6 +41,11 @@ def read_frame(stack: Stack, index: int) -> tuple[np.ndarray, np.ndarray | None]
     return frame, hidden if hidden.any() and not hidden.all() else None
 
 
+def _read_part(stack: Stack, index: int, samples: slice) -> tuple[np.ndarray, np.ndarray | None]:
+    frame, hidden = read_frame(stack, index)
+    return frame[..., samples], hidden
+
+
 def _given_sigma(sigma: Any, size: tuple[int, ...]) -> np.ndarray | None:
     if is_auto(sigma):
         return None
@@ -60,9 +65,20 @@ def _typical(blocks: Sequence[np.ndarray]) -> list[int]:
 
 
 def measure_channel(
-    stack: Stack, members: list[int], options: Options, *, own_result: bool, joint: bool
+    stack: Stack,
+    members: list[int],
+    options: Options,
+    *,
+    own_result: bool,
+    joint: bool,
+    remove: noise.Remove | None = None,
 ) -> list[Part]:
-    """`members` are the channel's frames. If `joint`, each will get a noise level of its own."""
+    """Measures each part of the channel whose frames are `members`.
+
+    Args:
+        joint: Whether each frame will get a noise level of its own.
+        remove: Without it, the noise's spectrum is not measured.
+    """
     count = min(len(members), _FRAMES_SAMPLED)
     sampled = [members[(2 * i + 1) * len(members) // (2 * count)] for i in range(count)]
     sample = functools.partial(noise.sample_blocks, count=_BLOCKS_SAMPLED // count)
@@ -70,10 +86,11 @@ def measure_channel(
     blocks, sigma = np.concatenate(each), _given_sigma(options.sigma, stack.shape[-3:-1])
 
     def measure_part(samples: slice) -> Part:
-        (found, levels), typical = noise.measure(blocks[:, samples]), sampled
+        measured, typical = blocks[:, samples], sampled
+        found, levels = noise.measure(measured)
         if joint and len(chosen := _typical([x[:, samples] for x in each])) < count:
-            found = noise.measure(np.concatenate([each[i][:, samples] for i in chosen]))[0]
-            typical = [sampled[i] for i in chosen]
+            measured = np.concatenate([each[i][:, samples] for i in chosen])
+            found, typical = noise.measure(measured)[0], [sampled[i] for i in chosen]
         frames = (stack.read(i)[..., samples] for i in typical)
         is_mosaic = (
             (found.mosaic or stack.mosaic) and own_result and (sigma is None or not sigma.ndim)
@@ -92,6 +109,9 @@ def measure_channel(
         if sigma is not None and sigma.max() > _MOST_SIGMA * ((levels.high - levels.low) or 1e27):
             raise InputError(f"sigma {sigma.max():g} is far more than this image's whole range")
         transform = noise.choose_transform(found, levels, sigma, options.data_range)
+        if remove and own_result and sigma is None and not options.data_range:
+            frame = functools.partial(_read_part, stack, typical[len(typical) // 2], samples)
+            transform = noise.with_spectrum(transform, measured, frame, remove)
         return Part(samples, transform, is_mosaic, typical)
 
     # RGB with an empty channel is fluorescence, and the empty one must stay empty.

@@ -147,7 +147,7 @@ class Neighbours:
             tile, sigma = _whole_tile(planes.shape[1:]), np.float32(transform.largest_sigma * scale)
             frames.append(tile.trim(graph.split_outliers(tile.pad(planes), sigma, True)[0]))
         level = stacks.NoiseLevel.of(transform, self._stack.shape[-3:-1], scales)
-        blind = not self._predictors.network.uses_sigma
+        blind = not self._predictors.network.uses_sigma and transform.spectrum is None
         return np.stack(frames), level._replace(sigma=level.sigma[box].copy(), blind=blind)
 
     def _gain(self, middle: int, axis: int) -> float:

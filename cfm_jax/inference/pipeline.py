@@ -14,6 +14,7 @@ from cfm_jax.inference.neighbours import Along, Neighbours, candidate_axes
 from cfm_jax.inference.options import Options
 from cfm_jax.inference.plane import Plane
 from cfm_jax.inference.restore import Input, Predictors, restore_plane
+from cfm_jax.noise import Remove, Transform
 from cfm_jax.stacks import Joint
 from data_pipelines.errors import InputError
 from data_pipelines.stack import Stack
@@ -82,7 +83,8 @@ class Pipeline:
     """One stack under one set of options. Nothing is read or computed until a frame is asked for.
 
     Args:
-        predictors_for: Gives the predictors for noise that is, or is not, white.
+        predictors_for: Gives the predictors for the noise that a transform leaves.
+        remove: See `noise.with_spectrum`.
         own_result: Whether the deep image is our network's.
     """
 
@@ -90,13 +92,15 @@ class Pipeline:
         self,
         stack: Stack,
         options: Options,
-        predictors_for: Callable[[bool], Predictors],
+        predictors_for: Callable[[Transform], Predictors],
+        remove: Remove,
         *,
         own_result: bool = True,
         plan: Plan | None = None,
     ) -> None:
         self.stack, self.options = stack, options
         self._predictors_for, self._own_result = predictors_for, own_result
+        self._measure = functools.partial(measure_channel, stack, options=options, remove=remove)
         self._channels: dict[int, _Channel] = {}
         self._plan, self._starting = plan or {}, threading.Lock()
 
@@ -123,15 +127,13 @@ class Pipeline:
         if settled:
             parts, along, weights = settled
         else:
-            parts = measure_channel(
-                stack, members, options, own_result=self._own_result, joint=joint
-            )
+            parts = self._measure(members, own_result=self._own_result, joint=joint)
             along, weights = [None] * len(parts), None
 
         def neighbours(part: Part, chosen: Along | None) -> Neighbours | None:
             if not (joint and part.transform.noise.sigma) or part.is_mosaic:
                 return None
-            predictors = self._predictors_for(part.transform.white)
+            predictors = self._predictors_for(part.transform)
             read = functools.partial(self._input, part)
             return Neighbours(stack, options, part, read, predictors, chosen or middle)
 
@@ -162,7 +164,7 @@ class Pipeline:
                 source = self._nearly_clean(source, read, part)
             restore = functools.partial(
                 restore_plane,
-                predictors=self._predictors_for(source.transform.white),
+                predictors=self._predictors_for(source.transform),
                 options=self.options,
                 progress=lambda pixels: progress(pixels // len(channel.parts)),
             )
@@ -203,7 +205,7 @@ class Pipeline:
     def preview(self, index: int, box: tuple[slice, ...]) -> Frame:
         """A part of a frame, restored with the whole one's noise and without its neighbours."""
         frame, hidden = read_frame(self.stack, index)
-        parts = measure_channel(self.stack, [index], self.options, own_result=True, joint=False)
+        parts = self._measure([index], own_result=True, joint=False)
         read = frame[box], None if hidden is None else hidden[box]
         return self._restore(
             index, _Channel(parts, [None] * len(parts), index, None), lambda _: None, read

@@ -32,11 +32,13 @@ class Predictors(NamedTuple):
     Attributes:
         network: Our network, for its confidence network and its settings.
         estimate: Gives our estimate of the clean image: as a rule, `network` itself.
+        name: That of the network in `estimate`.
         other: Gives the deep image, if that is not our estimate.
     """
 
     network: Network
     estimate: Predictor
+    name: str
     other: Predictor | None = None
 
     def tiles(self, size: tuple[int, ...]) -> list[tiling.Tile]:
@@ -124,11 +126,11 @@ def restore_plane(
     source: Input, predictors: Predictors, options: Options, progress: Callable[[int], object]
 ) -> Plane:
     """Denoises and rates a plane, and finds its best weight. `progress` hears of pixels done."""
-    (network, estimate, other), transform = predictors, source.transform
+    (network, estimate, model, other), transform = predictors, source.transform
     size, name = source.pixels.shape[:2], options.filter or FILTERS[0]
     if not (other or transform.noise.sigma):
         progress(size[0] * size[1])
-        return _unchanged(source, options, network.name)
+        return _unchanged(source, options, model)
     gray = len(source.joint.deep) == 1 if source.joint else not other and source.is_gray
     confidence, calibration = network.model.confidence, network.calibration_for(transform.noise)
     reliable_filter = None if name in ENLARGERS else fusion.Filter(name, options.strength)
@@ -172,7 +174,7 @@ def restore_plane(
         source.hidden,
         transform,
         options,
-        None if other else network.name,
+        None if other else model,
         deep,
         lambda: tiling.run(filtered, tiles)[0],
         np.hypot(error, distance),

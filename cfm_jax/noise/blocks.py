@@ -65,6 +65,16 @@ def flat_values(constant: np.ndarray, total: int) -> tuple[float, ...]:
     return tuple(np.unique(colours[counts > 0.3 * len(constant)]).tolist())
 
 
+def away_from(flat: tuple[float, ...], blocks: np.ndarray) -> np.ndarray:
+    """The blocks that do not reach into a flat area, unless most do, as with sparse photons."""
+    if not flat:
+        return blocks
+    squares = np.isin(blocks, flat).all(1).reshape(-1, SIDE, SIDE)
+    corners = [squares[:, r, c].all((1, 2)) for r in np.s_[:2, -2:] for c in np.s_[:3, -3:]]
+    clear = ~np.any(corners, 0)
+    return blocks[clear] if clear.mean() > 0.6 else blocks
+
+
 def levels_of(blocks: np.ndarray) -> Levels:
     """The range of the picture. Two outliers in every block would not move it."""
     ordered = np.sort(blocks, axis=2)

@@ -15,14 +15,6 @@ _COLOUR_RATIO = 1.4  # How far its variance may differ between luma and chroma.
 _FEWEST_BLOCKS = 32
 
 
-def _away_from(flat: tuple[float, ...], blocks: np.ndarray) -> np.ndarray:
-    """The blocks that do not reach into a flat area, unless most do, as with sparse photons."""
-    squares = np.isin(blocks, flat).all(1).reshape(-1, sampled.SIDE, sampled.SIDE)
-    corners = [squares[:, r, c].all((1, 2)) for r in np.s_[:2, -2:] for c in np.s_[:3, -3:]]
-    clear = ~np.any(corners, 0)
-    return blocks[clear] if clear.mean() > 0.6 else blocks
-
-
 def _is_white(flat: np.ndarray, power: np.ndarray, has_photons: bool) -> bool:
     """From the spectrum of the flattest blocks, and the power of all."""
     fine, steepest = flat[:, spectrum.HIGH].mean(1), _SHOT_SLOPE if has_photons else _WHITE_SLOPE
@@ -138,7 +130,7 @@ def measure(blocks: np.ndarray, *, from_sensor: bool = False) -> tuple[Noise, Le
     flat, blocks = sampled.flat_values(blocks[~varied], len(blocks)), blocks[varied]
     if sampled.is_drawing(blocks):
         return Noise(), dataclasses.replace(sampled.levels_of(blocks), no_data=no_data)
-    blocks = sampled.without_spikes(_away_from(flat, blocks) if flat else blocks)
+    blocks = sampled.without_spikes(sampled.away_from(flat, blocks))
     if np.mean((blocks == blocks[:, :1]).all((1, 2))) > 0.9:  # Gray, saved as RGB.
         blocks = blocks[:, :1]
     levels = sampled.levels_of(blocks)

@@ -13,12 +13,12 @@ _U = np.arange(SIDE)
 _DCT = np.cos(np.pi * np.outer(_U, _U + 0.5) / SIDE) * np.sqrt(np.where(_U, 2, 1) / SIDE)[:, None]
 _DCT2 = np.kron(_DCT, _DCT).astype(np.float32)
 _DOWN, _ACROSS = np.divmod(np.arange(SIDE**2), SIDE)
-_FREQUENCY = _DOWN + _ACROSS
-_HALVES = _FREQUENCY % 2 == 0, _FREQUENCY % 2 == 1
-HIGH, HIGHEST = _FREQUENCY >= 8, _FREQUENCY >= 11
-MIDDLE = (_FREQUENCY >= 3) & (_FREQUENCY <= 6) & (_DOWN * _ACROSS > 0)
+FREQUENCY = _DOWN + _ACROSS
+_HALVES = FREQUENCY % 2 == 0, FREQUENCY % 2 == 1
+HIGH, HIGHEST = FREQUENCY >= 8, FREQUENCY >= 11
+MIDDLE = (FREQUENCY >= 3) & (FREQUENCY <= 6) & (_DOWN * _ACROSS > 0)
 # Detail shows most at low frequencies. The mean says nothing of it.
-_DETAIL = np.where(_FREQUENCY, 1 / np.maximum(_FREQUENCY, 2), 0).astype(np.float32)
+_DETAIL = np.where(FREQUENCY, 1 / np.maximum(FREQUENCY, 2), 0).astype(np.float32)
 _EDGE = 8  # Detail over that of other flat blocks, which noise does not reach.
 LUMA_AND_CHROMA = np.float32(
     np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
@@ -54,9 +54,9 @@ def best_band(power: np.ndarray) -> np.ndarray:
 
 def without_detail(spectrum: np.ndarray) -> np.ndarray:
     """`spectrum` with its lowest frequencies, where the picture leaks in, held near the next."""
-    ceiling = 1.5 * spectrum[:, (_FREQUENCY == 3) | (_FREQUENCY == 4)].mean(1, keepdims=True)
-    held = np.where(_FREQUENCY < 3, np.minimum(spectrum, ceiling), spectrum)
-    held[:, 0] = held[:, _FREQUENCY == 1].mean(1)
+    ceiling = 1.5 * spectrum[:, (FREQUENCY == 3) | (FREQUENCY == 4)].mean(1, keepdims=True)
+    held = np.where(FREQUENCY < 3, np.minimum(spectrum, ceiling), spectrum)
+    held[:, 0] = held[:, FREQUENCY == 1].mean(1)
     return held
 
 

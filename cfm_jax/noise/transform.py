@@ -75,6 +75,9 @@ class Transform:
     Attributes:
         sigma: The noise's standard deviation afterwards, as a number or a map.
         white: Whether the noise is then white and Gaussian, so that a network can be given `sigma`.
+        is_even: False if there are too few photons for the noise to be as strong everywhere.
+        spectrum: If the noise is correlated but well measured, its power on a square grid of the
+            DCT's frequencies, with a mean of 1.
         scale: One frame's noise over the channel's, which `sigma` includes.
     """
 
@@ -85,6 +88,8 @@ class Transform:
     curve: Curve
     sigma: np.ndarray
     white: bool
+    is_even: bool = True
+    spectrum: np.ndarray | None = None
     scale: float = 1.0
 
     def for_frame(self, scale: float) -> "Transform":
@@ -194,18 +199,24 @@ def _stabilising(noise: Noise, levels: Levels) -> Transform:
     start, length = _window(*curve.stabilised(marks).tolist(), 1.0, levels)  # type: ignore[call-arg]
     typical = noise.variance(levels.mean)
     sigma = np.array((typical / (typical + padding)) ** 0.5 / length)
-    white = noise.kind == "shot" and bool(padding < 0.3 * typical)
+    is_even = bool(padding < 0.3 * typical)
+    white = noise.kind == "shot" and is_even
     curve = curve._replace(start=start, length=length)
-    return Transform(noise, levels, noise.offset, unit, curve, sigma, white)
+    return Transform(noise, levels, noise.offset, unit, curve, sigma, white, is_even)
 
 
 def choose_transform(
-    noise: Noise, levels: Levels, sigma: np.ndarray | None = None, data_range: float | None = None
+    noise: Noise,
+    levels: Levels,
+    sigma: np.ndarray | None = None,
+    data_range: float | None = None,
+    *,
+    stabilise: bool = False,
 ) -> Transform:
     """The transform for what was measured. With a given `sigma` or `data_range` it is linear."""
-    # Texture passes for correlated noise, so that is stabilised only if its range demands it.
+    # Texture passes for correlated noise, so that is stabilised only for a wide range, or if asked.
     wide = levels.high - levels.low > _WIDE_RANGE * (levels.median - levels.low)
-    uneven = (noise.gain or noise.multiplicative) and (noise.correlation < 0.3 or wide)
+    uneven = (noise.gain or noise.multiplicative) and (noise.correlation < 0.3 or wide or stabilise)
     if sigma is None and data_range is None and uneven:
         return _stabilising(noise, levels)
     if sigma is None:

@@ -92,7 +92,7 @@ def calibrate_on(
         sigma = float(np.mean([x.transform.mean_sigma for x in planes]))
         observed.append(Observation(ratios, sigma, len(planes[0].deep) == 1))
         for plane, (name, network) in itertools.product(planes, networks.items()):
-            if not had_bound or name == plane.model:
+            if not had_bound or name == denoiser.network(plane.transform.white).name:
                 modes[name].append(network.calibration_mode(plane.transform.noise))
     if len(observed) < _FEWEST_SCENES:
         raise InputError(
