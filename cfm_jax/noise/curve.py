@@ -14,6 +14,8 @@ _FEWEST_BLOCKS = 24
 _UNCLIPPED = 0.03  # The share of pixels at a limit under which clipping hardly matters.
 _SATURATED = 0.45  # The share over which a block may lie wholly past the limit.
 _SPREAD, _WHITE_SLOPE = 1.35, 1.8
+_EMPTY_REACH = 0.8  # How far an empty background's points lie apart, in its standard deviations.
+_QUIET = 0.15  # Its variance over the greatest.
 _NORMAL = statistics.NormalDist()
 
 
@@ -94,6 +96,33 @@ def restored(found: list[Point], *, below: bool) -> list[Point]:
     ]
 
 
+def with_better(found: list[Point], better: list[Point]) -> list[Point]:
+    """`better` points take the place of any that hold detail, but for the darkest."""
+    darkest, *rest = sorted(found)
+    return [darkest, *(point for point in rest if point.slope <= _SPREAD), *better]
+
+
+def _with_background(found: list[Point], lowest: float) -> tuple[list[Point], float]:
+    """The points with those of an empty background as one, and the brightness without light.
+
+    That is `lowest`, unless there is such a background. Its points differ in brightness only by
+    its own noise, and would have far more of that if light made the difference.
+    """
+    ordered = sorted(found)
+    reach = ordered[0].brightness + _EMPTY_REACH * max(p.variance for p in ordered[:2]) ** 0.5
+    empty = [p for p in ordered if p.brightness <= reach]
+    if len(lit := ordered[len(empty) :]) < 2:
+        return found, lowest
+    merged = np.average(empty, 0, [p.blocks for p in empty])[:-1].tolist()
+    background = Point._make([*merged, sum(p.blocks for p in empty)])
+    gain = min(p.variance / max(p.brightness - lowest, 1e-9) for p in lit[len(lit) // 2 :])
+    rise = empty[-1].variance - (empty[0].variance if empty[1:] else 0)
+    is_quiet = background.variance < _QUIET * max(p.variance for p in lit)
+    if is_quiet and rise < gain * (empty[-1].brightness - lowest) / 2:
+        return [background, *lit], background.brightness
+    return found, lowest
+
+
 def fit(found: list[Point], offset: float) -> np.ndarray:
     """(a, b, c) of `a + b s + c s**2`, none negative, where `s` is the brightness over `offset`.
 
@@ -125,6 +154,12 @@ def fit(found: list[Point], offset: float) -> np.ndarray:
         if (coefficients >= 0).all() and len(used) < max(2, len(found)) and cost < least:
             best, least = coefficients, cost
     return best
+
+
+def fit_above(found: list[Point], lowest: float) -> tuple[float, np.ndarray]:
+    """The brightness without light, which is `lowest` or more, and the `fit` over it."""
+    found, offset = _with_background(found, lowest)
+    return offset, fit(found, offset)
 
 
 def is_clipped_below(found: list[Point], step: float) -> bool:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from cfm_jax.noise import blocks as sampled
-from cfm_jax.noise import curve, spectrum
+from cfm_jax.noise import curve, highlights, spectrum
 from cfm_jax.noise.model import Levels, Noise
 
 # How steep the spectrum of noise that counts as white may be. Texture steepens a photo's, while a
@@ -42,8 +42,14 @@ def _noise_of(blocks: np.ndarray, levels: Levels, from_sensor: bool) -> Noise:
     clipped = levels.piled_low and curve.is_clipped_below(points, step)
     points = curve.restored(points, below=clipped)
     counts_photons = levels.piled_low and not clipped
-    offset = 0.0 if counts_photons else float(np.quantile(brightness, 0.005))
-    constant, linear, square = curve.fit(points, offset)
+    lowest = 0.0 if counts_photons else float(np.quantile(brightness, 0.005))
+    offset, (constant, linear, square) = curve.fit_above(points, lowest)
+    if band is spectrum.HIGH:
+        whole, signal = above == 0, np.maximum(brightness - offset, 0)
+        expected = (constant + linear * signal + square * signal**2)[whole]
+        if bright := highlights.unexplained(raw_power[whole], brightness[whole], offset, expected):
+            points = curve.with_better(points, bright)
+            offset, (constant, linear, square) = curve.fit_above(points, lowest)
     if counts_photons and not (linear or square) and constant > (2.5 * step) ** 2:
         counts_photons, clipped = False, True  # Photon noise would have grown with brightness.
     signal = np.maximum(brightness - offset, 0)

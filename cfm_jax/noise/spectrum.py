@@ -16,6 +16,7 @@ _DOWN, _ACROSS = np.divmod(np.arange(SIDE**2), SIDE)
 FREQUENCY = _DOWN + _ACROSS
 _HALVES = FREQUENCY % 2 == 0, FREQUENCY % 2 == 1
 HIGH, HIGHEST = FREQUENCY >= 8, FREQUENCY >= 11
+NEXT_HIGHEST = HIGH & ~HIGHEST & (np.minimum(_DOWN, _ACROSS) >= 3)
 MIDDLE = (FREQUENCY >= 3) & (FREQUENCY <= 6) & (_DOWN * _ACROSS > 0)
 # Detail shows most at low frequencies. The mean says nothing of it.
 _DETAIL = np.where(FREQUENCY, 1 / np.maximum(FREQUENCY, 2), 0).astype(np.float32)
