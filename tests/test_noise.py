@@ -200,3 +200,52 @@ def test_camera_noise_is_found_after_jpeg_and_beside_a_clipped_channel(seed, qua
     Image.fromarray(to_8_bits(image)).save(file, "JPEG", quality=quality)
     for pixels in (to_8_bits(image), np.asarray(Image.open(file))):
         assert 2 < measure(pixels).sigma < 8
+
+
+def objects(seed, kind):
+    """Light from 0 to 1 that leaves most of the field empty."""
+    rng = np.random.default_rng(seed)
+    if kind == "beads":
+        light = ndimage.gaussian_filter(1.0 * (rng.random((256, 256)) < 5e-4), 2)
+    else:
+        outline = smooth_scene(seed)
+        inside = ndimage.gaussian_filter(rng.exponential(size=outline.shape), 1.5)
+        light = inside * ((outline - np.quantile(outline, rng.uniform(0.4, 0.9))) * 20).clip(0, 1)
+    return light / light.max()
+
+
+@given(SEEDS, st.sampled_from(["beads", "cells"]), st.floats(1, 6), st.floats(0.3, 3))
+def test_photon_noise_is_measured_over_an_empty_background(seed, kind, gain, read_noise):
+    rng, photons = np.random.default_rng(seed + 1), 150 * objects(seed, kind)
+    found = measure(np.rint(rng.normal(gain * rng.poisson(photons) + 20.3, read_noise)))
+    assert found.variance(20.3 + 50 * gain) == pytest.approx(50 * gain**2 + read_noise**2, rel=0.3)
+    assert found.offset == pytest.approx(20.3, abs=0.5 * read_noise + 0.3)
+
+
+@few
+@given(SEEDS, st.sampled_from(["beads", "cells"]))
+def test_objects_on_a_quiet_background_are_denoised(denoiser, seed, kind):
+    rng, clean = np.random.default_rng(seed + 1), 10 + 180 * objects(seed, kind)
+    image = to_8_bits(rng.normal(10 + 4 * rng.poisson((clean - 10) / 4), 0.3))
+    assert psnr(denoiser(image), clean) > psnr(image, clean) + 5
+
+
+@given(SEEDS)
+def test_speckle_is_measured_on_detailed_objects(seed):
+    clean = 1 + 300 * objects(seed, "cells")
+    found = measure(np.random.default_rng(seed + 1).gamma(9, clean / 9))
+    # Detail within a block raises its mean square, so the measure runs high.
+    assert found.variance(120) ** 0.5 == pytest.approx(40, rel=0.25)
+
+
+@given(SEEDS, st.floats(2, 40))
+def test_noise_is_not_white_once_the_image_has_been_rotated(seed, angle):
+    turned = ndimage.rotate(noisy(100 * smooth_scene(seed), 10, seed + 1), angle, reshape=False)
+    assert measure(turned[40:-40, 40:-40]).kind == "structured"
+
+
+@pytest.mark.parametrize("name", ["grass", "gravel"])
+def test_faint_noise_on_texture_is_not_blurred(denoiser, name):
+    gray = getattr(skimage.data, name)()[:256, :256]
+    image = to_8_bits(noisy(gray[..., None] * np.array([[[0.9, 0.8, 0.5]]]), 2))
+    assert denoiser.restore(image).weight == 1

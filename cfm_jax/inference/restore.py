@@ -19,7 +19,8 @@ from cfm_jax.noise import Transform, line_offsets
 from cfm_jax.stacks import Joint
 
 # The automatic weight leaves 1 only for at least this share of the predicted squared error.
-_LEAST_GAIN = 0.05
+# A blind network has no sigma that could be wrong, and small gains predicted for it are texture.
+_LEAST_GAIN, _LEAST_GAIN_IF_BLIND = 0.05, 0.3
 # A network may remove up to this many times the measured noise, which is itself uncertain.
 _MOST_REMOVED = 3.0
 # The correlation between our error and another denoiser's distance from us: both lose detail.
@@ -85,9 +86,9 @@ class Input:
         return self.transform.planes(pixels, None if self.hidden is None else self.hidden[window])
 
 
-def best_weight(costs: np.ndarray) -> float:
+def best_weight(costs: np.ndarray, least_gain: float = _LEAST_GAIN) -> float:
     """The candidate of least cost, or 1 if that gains too little."""
-    worthwhile = costs.min() < (1 - _LEAST_GAIN) * costs[-1]
+    worthwhile = costs.min() < (1 - least_gain) * costs[-1]
     return round(float(fusion.CANDIDATES[costs.argmin()]), 2) if worthwhile else 1.0
 
 
@@ -169,6 +170,7 @@ def restore_plane(
 
     deep, error, bound, distance, slope = tiling.run(work, tiles)
     factor = calibration and calibration.factor(transform.mean_sigma, gray=len(deep) == 1)
+    least_gain = _LEAST_GAIN_IF_BLIND if network.blind and not other else _LEAST_GAIN
     return Plane(
         source.pixels,
         source.hidden,
@@ -180,5 +182,5 @@ def restore_plane(
         np.hypot(error, distance),
         _joint_bound(factor * bound, distance) if factor and reliable_filter else None,
         slope * np.float64(transform.unit),
-        best_weight(np.sum([costs[tile] for tile in tiles], 0)),
+        best_weight(np.sum([costs[tile] for tile in tiles], 0), least_gain),
     )

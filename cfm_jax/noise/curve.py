@@ -131,6 +131,7 @@ def fit(found: list[Point], offset: float) -> np.ndarray:
     """
     signal = np.array([max(point.brightness - offset, 0) for point in found])
     variance = np.array([point.variance for point in found])
+    slopes = np.array([point.slope for point in found])
     prior = np.array([point.blocks for point in found]) ** 0.25
     terms = signal[:, None] ** np.arange(3)[None] / variance[:, None]
     best, least = np.array([variance.min(), 0, 0]), np.inf
@@ -146,10 +147,10 @@ def fit(found: list[Point], offset: float) -> np.ndarray:
         cost = np.average(costs, weights=prior**2) * 1.5 ** len(used) + 0.008 * max(used)
         # Texture grows with brightness as multiplicative noise does, and so does a few highlights'
         # grain. Only white noise over much of the picture is evidence of it.
-        led = np.average(
-            terms[:, 2] * coefficients[2] > 0.3 * (terms @ coefficients), weights=prior**4
-        )
-        if 2 in used and (led < 0.2 or max(point.slope for point in found) > _SPREAD):
+        led = terms[:, 2] * coefficients[2] > 0.3 * (terms @ coefficients)
+        if 2 in used and (
+            np.average(led, weights=prior**4) < 0.2 or np.median(slopes[led]) > _SPREAD
+        ):
             continue
         if (coefficients >= 0).all() and len(used) < max(2, len(found)) and cost < least:
             best, least = coefficients, cost

@@ -9,18 +9,23 @@ import numpy as np
 from cfm_jax.noise import spectrum
 from cfm_jax.noise.curve import Point
 
+_BANDS = spectrum.HIGHEST, spectrum.NEXT_HIGHEST, spectrum.MIDDLE
 _OCTAVES = 6
 _FEWEST_BLOCKS = 10
 _LEVEL = 1.35  # The power in the second highest band over that in the highest, in white noise.
-_EXCESS = 1.4
+_EVEN = 4  # How far blocks of noise differ. Those with sharp corners differ far more.
+_EXCESS = 1.4  # Over the variance that was expected.
 _WEIGHT = 0.05  # As a share of all blocks.
 
 
-def unexplained(power: np.ndarray, brightness: np.ndarray, offset: float, expected: np.ndarray) -> list[Point]:
+def unexplained(
+    power: np.ndarray, brightness: np.ndarray, offset: float, expected: np.ndarray
+) -> list[Point]:
     """A point for each octave of brightness over `offset` that shows noise; or none at all.
 
     Args:
         power: Of blocks, as [blocks, 64].
+        brightness: Their means, with the `pixel_weights` of the highest band.
         expected: Their noise's variance. Only noise that is well over it counts.
     """
     signal = brightness - offset
@@ -31,11 +36,12 @@ def unexplained(power: np.ndarray, brightness: np.ndarray, offset: float, expect
     for octave in range(_OCTAVES):
         if len(group := np.flatnonzero(octaves == octave)) < _FEWEST_BLOCKS:
             continue
-        detail = power[group][:, spectrum.MIDDLE].sum(1) / signal[group]
-        group = group[detail.argsort()[: max(2 * _FEWEST_BLOCKS, len(group) // 2)]]
-        mean = power[group].mean(0)
-        variance = float(mean[spectrum.HIGHEST].mean())
-        if (slope := float(mean[spectrum.NEXT_HIGHEST].mean()) / (variance + 1e-20)) < _LEVEL and variance:
+        highest, lower, detail = (power[group][:, band].mean(1) / signal[group] for band in _BANDS)
+        plain = detail.argsort()[: max(2 * _FEWEST_BLOCKS, len(group) // 2)]
+        slope = float(lower[plain].mean() / (highest[plain].mean() + 1e-20))
+        least, most = np.quantile((highest + lower)[plain], [0.2, 0.9])
+        if slope < _LEVEL and most < _EVEN * least:
+            variance = highest[plain].mean() * signal[group].mean()
             excesses += variance > _EXCESS * expected[group].mean()
             weight = round(_WEIGHT * len(signal))
             found.append(Point(brightness[group].mean(), variance, slope, 0, 0, weight))

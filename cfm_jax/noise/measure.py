@@ -12,12 +12,18 @@ from cfm_jax.noise.model import Levels, Noise
 # detector's slope is as a rule real.
 _WHITE_SLOPE, _SHOT_SLOPE = 1.6, 1.3
 _COLOUR_RATIO = 1.4  # How far its variance may differ between luma and chroma.
-_FEWEST_BLOCKS = 32
+_STEADY = 1.1
+_FEWEST_BLOCKS, _MANY_BLOCKS = 32, 2000
 
 
 def _is_white(flat: np.ndarray, power: np.ndarray, has_photons: bool) -> bool:
     """From the spectrum of the flattest blocks, and the power of all."""
     fine, steepest = flat[:, spectrum.HIGH].mean(1), _SHOT_SLOPE if has_photons else _WHITE_SLOPE
+    # Texture is weaker in the flattest blocks. Resampled noise is as steep in half of all.
+    wide = spectrum.flattest(power, -(-len(power) // 2))[0]
+    is_steady = wide[:, spectrum.MIDDLE].mean() < _STEADY * flat[:, spectrum.MIDDLE].mean()
+    if is_steady and len(power) >= _MANY_BLOCKS and spectrum.slope(wide[-2:]) > _SHOT_SLOPE:
+        return False
     # Texture lies mostly in luma, so in colour the two chroma channels speak for the noise.
     chroma_decides = len(flat) == 3 and spectrum.slope(flat[1:]) < _SHOT_SLOPE and not has_photons
     ratio = 2 if chroma_decides and fine.argmax() == 0 else _COLOUR_RATIO
@@ -45,9 +51,9 @@ def _noise_of(blocks: np.ndarray, levels: Levels, from_sensor: bool) -> Noise:
     lowest = 0.0 if counts_photons else float(np.quantile(brightness, 0.005))
     offset, (constant, linear, square) = curve.fit_above(points, lowest)
     if band is spectrum.HIGH:
-        whole, signal = above == 0, np.maximum(brightness - offset, 0)
-        expected = (constant + linear * signal + square * signal**2)[whole]
-        if bright := highlights.unexplained(raw_power[whole], brightness[whole], offset, expected):
+        seen = (brightness + centred @ spectrum.pixel_weights(spectrum.HIGHEST) / unit)[above == 0]
+        expected = np.polyval([square, linear, constant], np.maximum(seen - offset, 0))
+        if bright := highlights.unexplained(raw_power[above == 0], seen, offset, expected):
             points = curve.with_better(points, bright)
             offset, (constant, linear, square) = curve.fit_above(points, lowest)
     if counts_photons and not (linear or square) and constant > (2.5 * step) ** 2:

@@ -31,6 +31,11 @@ def transform(blocks: np.ndarray) -> np.ndarray:
     return (blocks.reshape(-1, SIDE**2) @ _DCT2.T).reshape(blocks.shape)
 
 
+def pixel_weights(band: np.ndarray) -> np.ndarray:
+    """Each pixel's share in the noise of a band. High frequencies see little of the rim."""
+    return (_DCT2[band] ** 2).mean(0)
+
+
 def flattest(power: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's mean power at each frequency in the `count` flattest blocks, and which."""
     spectrum, total, chosen = np.full(power.shape[1:], 1e-20), power.sum(1), []
