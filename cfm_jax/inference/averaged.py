@@ -1,11 +1,10 @@
 """The mean of eight flipped and shifted passes, whose errors partly cancel."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
 
-from cfm_jax.inference.predictor import Place, Predictor
+from cfm_jax.inference.predictor import Around, Place
 from cfm_jax.inference.tiling import Span, Tile
 
 # The rows and columns that each pass leaves out, so that strided layers see another phase.
@@ -19,19 +18,8 @@ def _view(planes: np.ndarray, number: int) -> np.ndarray:
     return planes[:, rows:, columns:]
 
 
-@dataclasses.dataclass(frozen=True)
-class Averaged:
+class Averaged(Around):
     """A `Predictor` that runs another one eight times."""
-
-    predictor: Predictor
-
-    @property
-    def halo(self) -> int:
-        return self.predictor.halo
-
-    @property
-    def multiple(self) -> int:
-        return self.predictor.multiple
 
     @property
     def identity(self) -> object:

@@ -43,6 +43,21 @@ class Predictor(Protocol):
         """The deep image of a tile. Only the top left `place.tile.extent` of it is used."""
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Around:
+    """The base of a `Predictor` that works through another, on the same tiles."""
+
+    predictor: Predictor
+
+    @property
+    def halo(self) -> int:
+        return self.predictor.halo
+
+    @property
+    def multiple(self) -> int:
+        return self.predictor.multiple
+
+
 @dataclasses.dataclass(frozen=True)
 class Function:
     """A user's `function(x, sigma)` on NumPy arrays of [height, width, channels]."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from cfm_jax.inference.predictor import Place, Predictor
+from cfm_jax.inference.predictor import Around, Place
 
 # The filter raises no frequency by more than this. Where the noise is too weak for that, white
 # noise is added first: the network would take the gap in the spectrum as a sign of a clean image.
@@ -58,19 +58,10 @@ class Whitening:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Whitened:
+class Whitened(Around):
     """A `Predictor` for noise of this `spectrum`, from one for white noise."""
 
-    predictor: Predictor
     spectrum: np.ndarray
-
-    @property
-    def halo(self) -> int:
-        return self.predictor.halo
-
-    @property
-    def multiple(self) -> int:
-        return self.predictor.multiple
 
     @property
     def identity(self) -> object:

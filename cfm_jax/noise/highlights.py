@@ -6,7 +6,7 @@ block's highest frequencies, so power that is level across those is noise.
 
 import numpy as np
 
-from cfm_jax.noise import spectrum
+from cfm_jax.noise import curve, spectrum
 from cfm_jax.noise.curve import Point
 
 _BANDS = spectrum.HIGHEST, spectrum.NEXT_HIGHEST, spectrum.MIDDLE
@@ -18,19 +18,21 @@ _EXCESS = 1.4  # Over the variance that was expected.
 _WEIGHT = 0.05  # As a share of all blocks.
 
 
-def unexplained(
-    power: np.ndarray, brightness: np.ndarray, offset: float, expected: np.ndarray
+def added_to(
+    points: list[Point], lowest: float, power: np.ndarray, brightness: np.ndarray
 ) -> list[Point]:
-    """A point for each octave of brightness over `offset` that shows noise; or none at all.
+    """`points`, with one for each octave of brightness if those show far more noise than they do.
 
     Args:
+        lowest: As for `curve.fit_above`.
         power: Of blocks, as [blocks, 64].
         brightness: Their means, with the `pixel_weights` of the highest band.
-        expected: Their noise's variance. Only noise that is well over it counts.
     """
-    signal = brightness - offset
+    offset, terms = curve.fit_above(points, lowest)
+    signal = np.maximum(brightness - offset, 0)
+    expected = np.polyval(terms[::-1], signal)
     if len(signal) < _FEWEST_BLOCKS or (top := np.sort(signal)[-_FEWEST_BLOCKS]) <= 0:
-        return []
+        return points
     octaves = np.floor(np.log2(top / np.maximum(signal, top / 2**_OCTAVES))).clip(0)
     found, excesses = [], 0
     for octave in range(_OCTAVES):
@@ -45,4 +47,4 @@ def unexplained(
             excesses += variance > _EXCESS * expected[group].mean()
             weight = round(_WEIGHT * len(signal))
             found.append(Point(brightness[group].mean(), variance, slope, 0, 0, weight))
-    return found if excesses >= 2 else []
+    return curve.with_better(points, found) if excesses >= 2 else points

@@ -49,13 +49,10 @@ def _noise_of(blocks: np.ndarray, levels: Levels, from_sensor: bool) -> Noise:
     points = curve.restored(points, below=clipped)
     counts_photons = levels.piled_low and not clipped
     lowest = 0.0 if counts_photons else float(np.quantile(brightness, 0.005))
-    offset, (constant, linear, square) = curve.fit_above(points, lowest)
     if band is spectrum.HIGH:
-        seen = (brightness + centred @ spectrum.pixel_weights(spectrum.HIGHEST) / unit)[above == 0]
-        expected = np.polyval([square, linear, constant], np.maximum(seen - offset, 0))
-        if bright := highlights.unexplained(raw_power[above == 0], seen, offset, expected):
-            points = curve.with_better(points, bright)
-            offset, (constant, linear, square) = curve.fit_above(points, lowest)
+        seen = brightness + centred @ spectrum.pixel_weights(spectrum.HIGHEST) / unit
+        points = highlights.added_to(points, lowest, raw_power[above == 0], seen[above == 0])
+    offset, (constant, linear, square) = curve.fit_above(points, lowest)
     if counts_photons and not (linear or square) and constant > (2.5 * step) ** 2:
         counts_photons, clipped = False, True  # Photon noise would have grown with brightness.
     signal = np.maximum(brightness - offset, 0)
