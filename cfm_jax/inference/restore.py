@@ -86,7 +86,7 @@ class Input:
         return self.transform.planes(pixels, None if self.hidden is None else self.hidden[window])
 
 
-def best_weight(costs: np.ndarray, least_gain: float = _LEAST_GAIN) -> float:
+def best_weight(costs: np.ndarray, least_gain: float) -> float:
     """The candidate of least cost, or 1 if that gains too little."""
     worthwhile = costs.min() < (1 - least_gain) * costs[-1]
     return round(float(fusion.CANDIDATES[costs.argmin()]), 2) if worthwhile else 1.0

@@ -12,23 +12,28 @@ from cfm_jax.noise.model import Levels, Noise
 # detector's slope is as a rule real.
 _WHITE_SLOPE, _SHOT_SLOPE = 1.6, 1.3
 _COLOUR_RATIO = 1.4  # How far its variance may differ between luma and chroma.
-_STEADY = 1.1
+_STEADY = 1.1  # The power in half of all blocks over that in the flattest, if it is all noise.
 _FEWEST_BLOCKS, _MANY_BLOCKS = 32, 2000
+
+
+def _is_resampled(flat: np.ndarray, power: np.ndarray) -> bool:
+    """Texture is weaker in the flattest blocks. Resampled noise is as steep in half of all."""
+    if len(power) < _MANY_BLOCKS:
+        return False
+    wide = spectrum.flattest(power, -(-len(power) // 2))[0]
+    is_steady = wide[:, spectrum.MIDDLE].mean() < _STEADY * flat[:, spectrum.MIDDLE].mean()
+    return bool(is_steady and spectrum.slope(wide[-2:]) > _SHOT_SLOPE)
 
 
 def _is_white(flat: np.ndarray, power: np.ndarray, has_photons: bool) -> bool:
     """From the spectrum of the flattest blocks, and the power of all."""
     fine, steepest = flat[:, spectrum.HIGH].mean(1), _SHOT_SLOPE if has_photons else _WHITE_SLOPE
-    # Texture is weaker in the flattest blocks. Resampled noise is as steep in half of all.
-    wide = spectrum.flattest(power, -(-len(power) // 2))[0]
-    is_steady = wide[:, spectrum.MIDDLE].mean() < _STEADY * flat[:, spectrum.MIDDLE].mean()
-    if is_steady and len(power) >= _MANY_BLOCKS and spectrum.slope(wide[-2:]) > _SHOT_SLOPE:
-        return False
     # Texture lies mostly in luma, so in colour the two chroma channels speak for the noise.
     chroma_decides = len(flat) == 3 and spectrum.slope(flat[1:]) < _SHOT_SLOPE and not has_photons
     ratio = 2 if chroma_decides and fine.argmax() == 0 else _COLOUR_RATIO
     is_level = chroma_decides or spectrum.slope(flat) < steepest
-    return bool(is_level and fine.max() < ratio * fine.min() and spectrum.is_even(power))
+    looks_white = is_level and fine.max() < ratio * fine.min() and spectrum.is_even(power)
+    return bool(looks_white) and not _is_resampled(flat, power)
 
 
 def _noise_of(blocks: np.ndarray, levels: Levels, from_sensor: bool) -> Noise:
