@@ -11,6 +11,8 @@ def materialize(x: Array) -> Array:
     """
 
     def through_a_conditional(x: Array) -> Array:
-        return lax.cond(lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, x)
+        # With several axes, XLA could leave it transposed, and every consumer would read it slowly.
+        flat = lax.cond(lax.optimization_barrier(True), lambda x: x, jnp.zeros_like, x.ravel())
+        return flat.reshape(x.shape)
 
     return lax.platform_dependent(x, cpu=through_a_conditional, default=lax.optimization_barrier)

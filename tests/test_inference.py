@@ -279,6 +279,20 @@ def test_a_large_photo_gets_tiles_that_fit_it(size):
     assert sum(x.rows.side * x.columns.side for x in tiles) < 1.35 * size[0] * size[1]
 
 
+def test_many_planes_get_a_shape_that_fits_them_and_the_same_result(denoiser, monkeypatch):
+    def shape(size, frames):
+        return {(x.rows.side, x.columns.side) for x in tiling.plan(size, 72, frames=frames)}
+
+    assert shape((300, 300), 3) == {(384, 512)}
+    assert shape((300, 300), 100) == {(320, 320)}
+    stack = np.stack([noisy(picture(40, 90)[..., 1] + i) for i in range(3)])
+    how = {"channel_axis": None, "neighbours": 0, "dtype": "float32"}
+    usual = denoiser(stack, **how)
+    monkeypatch.setattr(tiling, "_NEW_SHAPE_COST", 0)
+    assert shape((40, 90), 3) == {(64, 96)}
+    np.testing.assert_allclose(denoiser(stack, **how), usual, atol=0.5)
+
+
 @pytest.mark.parametrize(("model", "sigma"), [("small", 60), ("small-blind", 20)])
 def test_tiles_agree_with_the_whole(model, sigma, monkeypatch):
     image, denoiser = noisy(picture(250, 381), sigma), cfm_jax.load(model)

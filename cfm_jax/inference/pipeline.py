@@ -167,6 +167,7 @@ class Pipeline:
                 predictors=self._predictors_for(source.transform),
                 options=self.options,
                 progress=lambda pixels: progress(pixels // len(channel.parts)),
+                frames=len(self.stack) * len(channel.parts),
             )
             plane = mosaic.restore_mosaic(source, restore) if part.is_mosaic else restore(source)
             if channel.weights and not apart:

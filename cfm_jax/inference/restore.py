@@ -42,11 +42,11 @@ class Predictors(NamedTuple):
     name: str
     other: Predictor | None = None
 
-    def tiles(self, size: tuple[int, ...]) -> list[tiling.Tile]:
-        """Tiles that suit them all."""
+    def tiles(self, size: tuple[int, ...], frames: int) -> list[tiling.Tile]:
+        """Tiles that suit them all, for that many frames of one size."""
         used = [predictor for predictor in (self.estimate, self.other) if predictor]
         halo, multiple = max(p.halo for p in used), int(np.lcm.reduce([p.multiple for p in used]))
-        return tiling.plan(size, halo, self.network.most_pixels, multiple)
+        return tiling.plan(size, halo, self.network.most_pixels, multiple, frames)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,9 +124,18 @@ def _joint_bound(bound: np.ndarray, distance: np.ndarray) -> np.ndarray:
 
 
 def restore_plane(
-    source: Input, predictors: Predictors, options: Options, progress: Callable[[int], object]
+    source: Input,
+    predictors: Predictors,
+    options: Options,
+    progress: Callable[[int], object],
+    frames: int,
 ) -> Plane:
-    """Denoises and rates a plane, and finds its best weight. `progress` hears of pixels done."""
+    """Denoises and rates a plane, and finds its best weight.
+
+    Args:
+        progress: Hears of pixels done.
+        frames: How many planes of this size there are, which can share a tile shape.
+    """
     (network, estimate, model, other), transform = predictors, source.transform
     size, name = source.pixels.shape[:2], options.filter or FILTERS[0]
     if not (other or transform.noise.sigma):
@@ -139,7 +148,8 @@ def restore_plane(
         confidence.config, network.compute, reliable_filter, options.fusion, options.guided
     )
     costs = {}
-    uses_sigma, tiles = network.uses_sigma and calibration is not None, predictors.tiles(size)
+    uses_sigma = network.uses_sigma and calibration is not None
+    tiles = predictors.tiles(size, frames)
 
     def read(tile: tiling.Tile, device: Any) -> tuple[Any, graph.Context]:
         planes = jax.device_put(tile.pad(source.planes(tile.window(), gray=gray)), device)

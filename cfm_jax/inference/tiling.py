@@ -21,6 +21,7 @@ GRID, _BLOCK = 32, 8
 # Images with more pixels are worked one at a time, their tiles keeping the devices busy.
 LARGE_IMAGE = 4_000_000
 _CALL_COST, _NEW_SHAPE_COST = 64**2, 2_500_000  # In pixels.
+_SHORTEST_CUT, _LONGEST_SIDE = 512, 1536  # Of a shape of an image's own.
 
 
 def mirrored(places: Any, length: Any, block: int = 1) -> Any:
@@ -108,18 +109,28 @@ def _spans(length: int, side: int, halo: int, multiple: int) -> list[Span]:
     return [Span(start, side, *core, length) for start, core in zip(starts, cores, strict=True)]
 
 
+def _snug_sides(length: int, halo: int, multiple: int) -> list[int]:
+    """For each number of tiles along an axis, the shortest side that will do."""
+    grid = max(GRID, multiple)
+    sides = range(-(-min(length, _SHORTEST_CUT) // grid) * grid, _LONGEST_SIDE + 1, grid)
+    return list({len(_spans(length, side, halo, multiple)): side for side in sides[::-1]}.values())
+
+
 def plan(
-    size: tuple[int, ...], halo: int, most_pixels: float = 1024**2, multiple: int = 1
+    size: tuple[int, ...],
+    halo: int,
+    most_pixels: float = 1024**2,
+    multiple: int = 1,
+    frames: int = 1,
 ) -> list[Tile]:
     """The cheapest cover of `size` by tiles of one shape, with seams `halo` from their edges.
 
-    The shape is one of `SHAPES`, unless a shape of its own saves more than it takes to compile.
-    Tiles start on a `multiple`, so that strided layers see what they would in the whole image.
+    The shape is one of `SHAPES`, unless a shape of its own saves more, over all `frames`, than it
+    takes to compile. Tiles start on a `multiple`, so that strided layers see what they would in
+    the whole image.
     """
-    shapes = [shape for shape in SHAPES if math.prod(shape) <= most_pixels]
-    if math.prod(size) > _NEW_SHAPE_COST:
-        sides = range(512, 1537, max(GRID, multiple))
-        shapes += [x for x in itertools.product(sides, sides) if math.prod(x) <= most_pixels]
+    own = itertools.product(*(_snug_sides(length, halo, multiple) for length in size))
+    shapes = [shape for shape in (*SHAPES, *own) if math.prod(shape) <= most_pixels]
     # A wide halo needs a shape of its own, whatever that costs in memory.
     if (wide := -(-4 * halo // 256) * 256) > 512:
         shapes.append((wide, wide))
@@ -128,7 +139,7 @@ def plan(
     def cost(shape: tuple[int, int]) -> float:
         if any(side < min(length, 3 * halo) for length, side in zip(size, shape, strict=True)):
             return math.inf
-        count = len(spans(0, shape[0])) * len(spans(1, shape[1]))
+        count = frames * len(spans(0, shape[0])) * len(spans(1, shape[1]))
         return count * (math.prod(shape) + _CALL_COST) + _NEW_SHAPE_COST * (shape not in SHAPES)
 
     height, width = min(shapes, key=cost)

@@ -74,9 +74,11 @@ class ConfidenceNet(nn.Module):
 
     @nn.compact
     def __call__(self, noisy: Images, reliable: Images, deep: Images, sigma_map: Images) -> Rating:
+        # As planes, images vectorise far better than with three channels last.
+        planes = [jnp.moveaxis(x, -1, 1) for x in (noisy, reliable, deep, sigma_map)]
         if self.config.compact:
-            return self._compact(noisy, reliable, deep, jnp.moveaxis(sigma_map, -1, 1))
-        x = self._join(*(jnp.moveaxis(x, -1, 1) for x in (noisy, reliable, noisy - deep)))
+            return self._compact(*planes)
+        x = self._join(planes[0], planes[1], planes[0] - planes[2])
         for scale, width in enumerate(self.config.widths):
             x = self._two_convs(max_pool(x) if scale else x, width, scale)
         confidence = Conv(1, self.compute, size=1, gain=0.1, name="tail")(x)[..., 0]
@@ -103,12 +105,10 @@ class ConfidenceNet(nn.Module):
         return x
 
     @nn.nowrap
-    def _compact(self, noisy: Images, reliable: Images, deep: Images, sigma_map: Array) -> Rating:
-        # The correction is a mixture of these, with weights for each block. As planes they
-        # vectorise far better than with three channels last.
-        removed, detail, kept = (
-            jnp.moveaxis(x, -1, 1) for x in (noisy - deep, deep - reliable, deep)
-        )
+    def _compact(self, noisy: Array, reliable: Array, deep: Array, sigma_map: Array) -> Rating:
+        """Takes NCHW images."""
+        removed, detail = noisy - deep, deep - reliable
+        # The correction is a mixture of these, with weights for each block.
         parts = [removed, _smooth(removed, 1), detail]
         for step in (1, 2, 4):
             parts.append(_smooth(parts[-1], step))
@@ -117,8 +117,8 @@ class ConfidenceNet(nn.Module):
             """A square root past the knee lets one network cover weak and strong noise."""
             return x / knee * lax.rsqrt(1 + jnp.abs(x) / knee)
 
-        sharp = companded(kept - _smooth(kept, 1), 0.008)
-        seen = companded(removed, 0.04), companded(detail, 0.03), sharp, 3 * kept - 1.5
+        sharp = companded(deep - _smooth(deep, 1), 0.008)
+        seen = companded(removed, 0.04), companded(detail, 0.03), sharp, 3 * deep - 1.5
         # A denoiser that is given the true sigma removes about that much.
         surplus = jnp.where(
             sigma_map > 0, jnp.minimum((removed / (sigma_map + 1e-5)) ** 2, 9) - 1, 0
