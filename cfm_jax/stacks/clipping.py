@@ -1,13 +1,15 @@
 """The bias of clipped noise, which no mean over frames takes out."""
 
+import statistics
+
 import numpy as np
-import scipy
 
 from cfm_jax.stacks.level import NoiseLevel, per_frame
 
 # For unit noise, how far clipping moves the mean of a value that is `_STEPS` from the limit.
 _STEPS = np.linspace(0, 3, 25)
-_LIFTS = np.exp(-(_STEPS**2) / 2) / np.sqrt(2 * np.pi) - _STEPS * scipy.special.ndtr(-_STEPS)
+_NORMAL = statistics.NormalDist()  # Importing SciPy's would slow every command's start.
+_LIFTS = np.array([_NORMAL.pdf(x) - x * _NORMAL.cdf(-x) for x in _STEPS])
 
 
 def _lift(values: np.ndarray, level: NoiseLevel, distances: np.ndarray) -> np.ndarray:
