@@ -283,7 +283,7 @@ def test_many_planes_get_a_shape_that_fits_them_and_the_same_result(denoiser, mo
     def shape(size, frames):
         return {(x.rows.side, x.columns.side) for x in tiling.plan(size, 72, frames=frames)}
 
-    assert shape((300, 300), 3) == {(384, 512)}
+    assert shape((300, 300), 3) == {(512, 384)}
     assert shape((300, 300), 100) == {(320, 320)}
     stack = np.stack([noisy(picture(40, 90)[..., 1] + i) for i in range(3)])
     how = {"channel_axis": None, "neighbours": 0, "dtype": "float32"}
@@ -304,6 +304,12 @@ def test_tiles_agree_with_the_whole(model, sigma, monkeypatch):
     np.testing.assert_allclose(tiled.deep, whole.deep, atol=0.5)
     np.testing.assert_allclose(tiled.fuse(0.05), half_way, atol=0.5)
     assert tiled.weight == pytest.approx(whole.weight, abs=0.021)
+
+
+def test_rows_that_are_skipped_leave_no_trace():
+    network, image = cfm_jax.load("small").network(), noisy(picture(264, 400)) / np.float32(255)
+    expected = network.apply(image, 20 / 255)
+    np.testing.assert_allclose(network.predict(image, 20 / 255), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("compute", [models.Compute(winograd=True), models.Compute("float16")])

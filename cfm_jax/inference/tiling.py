@@ -14,13 +14,14 @@ import numpy as np
 
 from data_pipelines.parallel import map_ahead
 
-SHAPES = ((128, 128), (256, 256), (384, 512), (512, 384), (512, 512), (768, 768), (1024, 1024))
+SHAPES = (*((n, n) for n in (128, 256, 512, 640, 768, 1024)), (512, 384), (1024, 768))
 # XLA's CPU operations leave cores idle and a GPU waits for copies. A second call fills the gaps.
 _CALLS_A_DEVICE = 2
 GRID, _BLOCK = 32, 8
 # Images with more pixels are worked one at a time, their tiles keeping the devices busy.
 LARGE_IMAGE = 4_000_000
 _CALL_COST, _NEW_SHAPE_COST = 64**2, 2_500_000  # In pixels.
+_PADDED_ROW_COST = 0.4  # The wide convolutions skip rows that lie past the image.
 _SHORTEST_CUT, _LONGEST_SIDE = 512, 1536  # Of a shape of an image's own.
 
 
@@ -129,6 +130,8 @@ def plan(
     takes to compile. Tiles start on a `multiple`, so that strided layers see what they would in
     the whole image.
     """
+    if math.prod(size) > LARGE_IMAGE:  # It is a camera's whole frame, and more will follow.
+        frames = max(frames, 3)
     own = itertools.product(*(_snug_sides(length, halo, multiple) for length in size))
     shapes = [shape for shape in (*SHAPES, *own) if math.prod(shape) <= most_pixels]
     # A wide halo needs a shape of its own, whatever that costs in memory.
@@ -136,11 +139,12 @@ def plan(
         shapes.append((wide, wide))
     spans = functools.cache(lambda axis, side: _spans(size[axis], side, halo, multiple))
 
-    def cost(shape: tuple[int, int]) -> float:
+    def cost(shape: tuple[int, ...]) -> float:
         if any(side < min(length, 3 * halo) for length, side in zip(size, shape, strict=True)):
             return math.inf
         count = frames * len(spans(0, shape[0])) * len(spans(1, shape[1]))
-        return count * (math.prod(shape) + _CALL_COST) + _NEW_SHAPE_COST * (shape not in SHAPES)
+        rows = shape[0] - (1 - _PADDED_ROW_COST) * max(0, shape[0] - size[0])
+        return count * (rows * shape[1] + _CALL_COST) + _NEW_SHAPE_COST * (shape not in SHAPES)
 
     height, width = min(shapes, key=cost)
     return list(itertools.starmap(Tile, itertools.product(spans(0, height), spans(1, width))))

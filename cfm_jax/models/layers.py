@@ -65,7 +65,7 @@ class Conv(nn.Module):
     batch_norm: bool = False
 
     @nn.compact
-    def __call__(self, x: Images) -> Images:
+    def __call__(self, x: Images, needed_rows: Array | None = None) -> Images:
         dtype, precision, channels = self.compute.dtype, self.compute.precision, x.shape[-1]
         init = nn.initializers.variance_scaling(self.gain**2, "fan_in", "normal")
         kernel = self.param("kernel", init, (self.size, self.size, channels, self.features))
@@ -75,7 +75,7 @@ class Conv(nn.Module):
             matrix = kernel.reshape(-1, self.features)
             x = jnp.dot(space_to_depth(x, self.size), matrix, precision=precision)
         elif self.compute.winograd and wide and (self.size, self.stride) == (3, 1):
-            x = winograd.convolve(x, kernel)
+            x = winograd.convolve(x, kernel, needed_rows)
         else:
             layout = ("NHWC", "HWIO", "NHWC")
             x = lax.conv_general_dilated(
@@ -109,7 +109,8 @@ class TransposedConv(nn.Module):
 def within(extent: Array, size: tuple[int, ...]) -> contextlib.AbstractContextManager[None]:
     """Makes networks treat all but the top left `extent` of an input of `size` as zero padding.
 
-    One compiled shape then serves every smaller image, with the result of its own shape.
+    One compiled shape then serves every smaller image, with the result of its own shape. The
+    output outside `extent` means nothing.
     """
 
     def mask(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
@@ -118,7 +119,8 @@ def within(extent: Array, size: tuple[int, ...]) -> contextlib.AbstractContextMa
             (x,) = args
             scale = size[0] // x.shape[1]
             rows, columns = (lax.broadcasted_iota(int, x.shape, axis) * scale for axis in (1, 2))
-            args = (jnp.where((rows < extent[0]) & (columns < extent[1]), x, 0),)
+            inside = (rows < extent[0]) & (columns < extent[1])
+            args = jnp.where(inside, x, 0), -(-extent[0] // scale)
         return call(*args, **kwargs)
 
     return nn.intercept_methods(mask)

@@ -54,14 +54,16 @@ def _finish(blocks: Array, kernel: Array, n: int, width: int) -> Array:
     return y.reshape(4, 4, n, -1, width // 4, kernel.shape[-1]).transpose(2, 3, 0, 4, 1, 5)
 
 
-def _forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+def _forward(
+    x: Array, kernel: Array, needed: Array | None = None
+) -> tuple[Array, tuple[Array, Array]]:
     blocks = _transform_input(_pad(x))
     y = _finish(blocks, _transform_kernel(kernel), len(x), x.shape[2])
     return y.reshape(*x.shape[:3], -1), (blocks, kernel)
 
 
 @jax.custom_vjp
-def _convolve(x: Array, kernel: Array) -> Array:
+def _convolve(x: Array, kernel: Array, needed: Array | None) -> Array:
     """Where no gradient is wanted, works in strips whose transforms stay in the cache."""
     n, height, width, channels = x.shape
     rows = max(1, _STRIP_VALUES // (4 * n * width * channels))  # In blocks.
@@ -76,10 +78,11 @@ def _convolve(x: Array, kernel: Array) -> Array:
 
     # Any value would do. XLA would allocate a constant for every layer at the network's start.
     y = jnp.full((n, height // 4, 4, width // 4, 4, kernel.shape[-1]), padded[0, 1, 1, 0])
-    return lax.fori_loop(0, -(-height // (4 * rows)), strip, y).reshape(n, height, width, -1)
+    count = -(-(height if needed is None else needed) // (4 * rows))
+    return lax.fori_loop(0, count, strip, y).reshape(n, height, width, -1)
 
 
-def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
+def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array, None]:
     """The input's gradient is itself a convolution, which avoids autodiff's slow scatters."""
     blocks, kernel = saved
     n, height, width, features = dy.shape
@@ -87,15 +90,20 @@ def _backward(saved: tuple[Array, Array], dy: Array) -> tuple[Array, Array]:
     dy = dy.reshape(n, height // 4, 4, width // 4, 4, features).transpose(2, 4, 0, 1, 3, 5)
     products = jnp.dot(_OUTPUT.T, dy.reshape(16, -1)).reshape(36, -1, features)
     transformed = jnp.einsum("tbc,tbo->tco", blocks, products)
-    return dx, jnp.dot(_KERNEL.T, transformed.reshape(36, -1)).reshape(kernel.shape)
+    return dx, jnp.dot(_KERNEL.T, transformed.reshape(36, -1)).reshape(kernel.shape), None
 
 
 _convolve.defvjp(_forward, _backward)
 
 
 @jax.jit
-def convolve(x: Float[Array, "n h w c"], kernel: Float[Array, "3 3 c o"]) -> Array:
-    """The same result as a zero-padded `lax.conv`, to about 1e-5 of its size, in float32."""
+def convolve(
+    x: Float[Array, "n h w c"], kernel: Float[Array, "3 3 c o"], needed: Array | None = None
+) -> Array:
+    """The same result as a zero-padded `lax.conv`, to about 1e-5 of its size, in float32.
+
+    If only the first `needed` rows matter, the others may hold any finite values.
+    """
     _, height, width, _ = x.shape
     x = jnp.pad(x, ((0, 0), (0, -height % 4), (0, -width % 4), (0, 0)))
-    return _convolve(x, kernel)[:, :height, :width]
+    return _convolve(x, kernel, needed)[:, :height, :width]
