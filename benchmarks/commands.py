@@ -24,17 +24,20 @@ def _mixed(folder: Path, count: int) -> int:
 def run(out: Path) -> Tables:
     """The pixel rate counts the whole command, start-up included."""
     network, image = cfm_jax.load().network(), noisy_photo(512, 512) / np.float32(255)
-    alone = race({"network": lambda: network.predict(image, 0.1)})["network"]
     rows: list[Row] = []
 
+    def time_network() -> float:
+        return race({"network": lambda: network.predict(image, 0.1)})["network"]
+
     def add(work: str, pixels: int, *arguments: object, repeats: int = 1) -> None:
+        before = time_network()  # A shared machine's speed drifts, so each command has its own.
         seconds, memory = map(
             statistics.median, zip(*(command(*arguments) for _ in range(repeats)), strict=True)
         )
+        alone = (before + time_network()) / 2
         share = pixels / 512**2 * alone / seconds if pixels else None
-        rows.append(
-            {"work": work, "seconds": seconds, "gigabytes": memory, "share_of_pixel_rate": share}
-        )
+        row: Row = {"work": work, "seconds": seconds, "gigabytes": memory}
+        rows.append(row | {"network_seconds": alone, "share_of_pixel_rate": share})
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -64,4 +67,4 @@ def run(out: Path) -> Tables:
         tifffile.imwrite(folder / "stack.tif", stack, imagej=True)
         add("200 planes of 512x512", stack.size, "denoise", folder / "stack.tif")
         add("evaluate.py on Kodak24", 4 * 24 * 500**2, *evaluate)
-    yield f"Commands; the network alone takes {alone:.3f} s for 512x512", rows
+    yield "Commands, beside the network alone on 512x512", rows
