@@ -64,8 +64,10 @@ def test_frames_of_a_rolling_mean_are_paired_only_with_independent_ones(denoiser
         assert np.std(pair.noisy - pair.other) == pytest.approx(2**0.5 * pair.sigma, rel=0.1)
 
 
-def test_the_check_tells_better_weights_from_worse_without_clean_images(singles, tmp_path):
-    network, lesson = singles
+def test_the_check_tells_better_weights_from_worse_without_clean_images(
+    denoiser, singles, tmp_path
+):
+    (network, lesson), known = singles, denoiser.network()
     params = network.checkpoint.variables["params"]
     timid = {**params, "tail": {name: 0.6 * x for name, x in params["tail"].items()}}
     worse = checkpoints.Checkpoint(
@@ -74,10 +76,10 @@ def test_the_check_tells_better_weights_from_worse_without_clean_images(singles,
         True,
         blind_sigma=network.checkpoint.blind_sigma,
     )
-    gain, is_clear = check.compare(network, worse, lesson, tmp_path / "a.png")
+    gain, is_clear = check.compare(network, worse, known, lesson, tmp_path / "a.png")
     assert gain < -1 and not is_clear
     gain, is_clear = check.compare(
-        cfm_jax.load(worse).network(), network.checkpoint, lesson, tmp_path / "a.png"
+        cfm_jax.load(worse).network(), network.checkpoint, known, lesson, tmp_path / "a.png"
     )
     assert gain > 1 and is_clear
 

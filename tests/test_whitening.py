@@ -11,6 +11,7 @@ from scipy import fft, ndimage
 from cfm_jax.inference import tiling
 from cfm_jax.inference.predictor import Place
 from cfm_jax.inference.whitened import Whitened, Whitening
+from cfm_jax.tuning import check, lessons, sources
 
 CLEAN = 40 + 0.7 * skimage.data.camera()[256:, 256:]
 SIGMA = 12
@@ -48,6 +49,17 @@ def test_no_noise_is_left_on_texture(denoiser, noisy):
     alone = 255 * blind.predict(noisy[..., None] / 255, 0)[..., 0]
     assert psnr(result.image, CLEAN) > psnr(alone, CLEAN) + 0.4
     assert result.image.mean() == pytest.approx(noisy.mean(), rel=2e-3)
+
+
+def test_tuning_has_to_beat_the_whitened_result(denoiser, noisy):
+    blind, ((planes, level),) = sources.read(denoiser, [noisy], "auto")
+    pair = lessons.Pair(planes[0], planes[0], float(level.sigmas[0])).cut(np.s_[128:])
+    slope, offset = np.polyfit(planes.ravel(), noisy.ravel(), 1)
+    judged = offset + slope * check.as_in_use(blind, denoiser.network(), pair)(pair.noisy)[0]
+    used, clean = denoiser(noisy, dtype="float32")[:, 128:], CLEAN[:, 128:]
+    assert psnr(judged, clean) == pytest.approx(psnr(used, clean), abs=0.1)
+    alone = offset + slope * blind.predict_planes(pair.noisy, 0)[0]
+    assert psnr(judged, clean) > psnr(alone, clean) + 0.3
 
 
 def test_the_bound_holds_on_average(denoiser):

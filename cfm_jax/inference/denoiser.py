@@ -17,7 +17,6 @@ from tqdm.auto import tqdm
 from cfm_jax import checkpoints, models, runtime
 from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.inference import blocks
-from cfm_jax.inference.averaged import Averaged
 from cfm_jax.inference.finished import Finished
 from cfm_jax.inference.network import Model, Network, Source
 from cfm_jax.inference.options import ENLARGERS, Options, is_auto
@@ -25,7 +24,6 @@ from cfm_jax.inference.pipeline import Frame, Pipeline, Plan
 from cfm_jax.inference.predictor import Predictor
 from cfm_jax.inference.restore import Predictors
 from cfm_jax.inference.result import Result
-from cfm_jax.inference.whitened import Whitened
 from cfm_jax.noise import Transform
 from data_pipelines.errors import InputError
 from data_pipelines.stack import Assemble, ChannelAxis, Stack, from_array, from_pillow
@@ -189,8 +187,7 @@ class Denoiser:
         def predictors_for(transform: Transform) -> Predictors:
             network, spectrum = self.network(transform.white), transform.spectrum
             used = network if spectrum is None else self.network()
-            estimate: Predictor = Averaged(used) if options.best else used
-            estimate = estimate if spectrum is None else Whitened(estimate, spectrum)
+            estimate = used.predictor(best=options.best, spectrum=spectrum)
             return Predictors(network, guess or self._decorate(estimate), used.name, other)
 
         remove = self._removed_blindly

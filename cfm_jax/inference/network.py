@@ -15,7 +15,8 @@ from cfm_jax.checkpoints import Checkpoint
 from cfm_jax.confidence.calibration import Calibration
 from cfm_jax.inference import graph, tiling
 from cfm_jax.inference.averaged import Averaged
-from cfm_jax.inference.predictor import Place
+from cfm_jax.inference.predictor import Place, Predictor
+from cfm_jax.inference.whitened import Whitened
 from cfm_jax.noise import Noise
 from data_pipelines.errors import InputError
 
@@ -124,12 +125,24 @@ class Network:
         inputs = (y[None] for y in (x, self.sigma_map_for(sigma_map)))
         return models.run_any_size(weights.config, weights.variables, *inputs)[0]
 
-    def predict(self, noisy: np.ndarray, level: Any, *, best: bool = False) -> np.ndarray:
+    def predictor(self, *, best: bool, spectrum: np.ndarray | None) -> Predictor:
+        """`best` averages eight flipped and shifted passes. Noise with a `spectrum` is whitened."""
+        passes: Predictor = Averaged(self) if best else self
+        return passes if spectrum is None else Whitened(passes, spectrum)
+
+    def predict(
+        self,
+        noisy: np.ndarray,
+        level: Any,
+        *,
+        best: bool = False,
+        spectrum: np.ndarray | None = None,
+    ) -> np.ndarray:
         """`apply` on NumPy arrays, in tiles and at the device's fastest precision.
 
-        `level` is sigma. `best` averages eight flipped and shifted passes.
+        `level` is sigma, and the keywords are those of `predictor`.
         """
-        predictor = Averaged(self) if best else self
+        predictor = self.predictor(best=best, spectrum=spectrum)
         planes = np.moveaxis(np.asarray(noisy, np.float32), -1, 0)
 
         def work(tile: tiling.Tile, device: Any) -> list[Any]:

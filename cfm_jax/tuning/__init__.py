@@ -82,7 +82,8 @@ def tune(
     trained = dataclasses.replace(
         network.checkpoint, variables=trained.variables, provenance=trained.provenance
     )
-    gain, is_clear = check.compare(network, trained, lesson, run / "before-after.png")
+    picture = run / "before-after.png"
+    gain, is_clear = check.compare(network, trained, denoiser.network(), lesson, picture)
     if is_clear:
         rating = network.model.confidence.checkpoint
         # The tuned network errs in the same places, and a little less, so its bound carries over.

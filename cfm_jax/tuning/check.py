@@ -1,18 +1,47 @@
 """Whether tuned weights beat the starting ones, judged on held-out noisy data alone."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from cfm_jax.checkpoints import Checkpoint
+from cfm_jax.inference.denoiser import as_stack
+from cfm_jax.inference.measuring import measure_channel
 from cfm_jax.inference.network import Model, Network
+from cfm_jax.inference.options import Options
 from cfm_jax.tuning import imitation, task
 from cfm_jax.tuning.lessons import Lesson, Pair
 
 _DOUBT = 0.15  # How far off the imitated noise's variance may be.
 _STANDARD_ERRORS = 2
 _SQUARE, _MOST_PAIRS = 32, 32
+
+# Denoises planes that have the noise of one pair.
+Predict = Callable[[np.ndarray], np.ndarray]
+
+
+def as_in_use(network: Network, known: Network, pair: Pair) -> Predict:
+    """`network`, unless denoising would find that it leaves noise, and whiten that for `known`."""
+    alone = functools.partial(network.predict_planes, sigma=pair.sigma)
+    frame = pair.noisy if pair.cut_from is None else pair.cut_from
+    if not (network.blind and known.uses_sigma and len(frame) == 1):
+        return alone
+    stack = as_stack(frame[0], None, None)[0]
+    (part,) = measure_channel(
+        stack, [0], Options(), own_result=True, joint=False, remove=lambda x: x - alone(x)
+    )
+    if (transform := part.transform).spectrum is None:
+        return alone
+
+    def whitened(planes: np.ndarray) -> np.ndarray:
+        even = transform.apply(planes[0, ..., None])
+        deep = known.predict(even, transform.sigma, spectrum=transform.spectrum)
+        return transform.invert(deep, "f4")[None, ..., 0]
+
+    return whitened
 
 
 def _square_means(planes: np.ndarray) -> np.ndarray:
@@ -21,24 +50,24 @@ def _square_means(planes: np.ndarray) -> np.ndarray:
     return whole.reshape(-1, rows, _SQUARE, columns, _SQUARE).mean((0, 2, 4)).ravel()
 
 
-def _terms(network: Network, pair: Pair, noise: np.ndarray | None) -> np.ndarray:
+def _terms(predict: Predict, pair: Pair, noise: np.ndarray | None) -> np.ndarray:
     """For each square: the squared distance from the target, and the noise that was kept.
 
     Stein's unbiased estimate of the squared error is the first, plus twice the second, less the
     noise's variance. A repeat shares no noise with the result, so the second is then zero.
     """
-    deep = network.predict_planes(pair.noisy, pair.sigma)
+    deep = predict(pair.noisy)
     if noise is None:
         distance = _square_means((deep - pair.other) ** 2)
         return np.array([distance, 0 * distance, _square_means((pair.noisy - pair.other) ** 2) / 2])
-    moved = network.predict_planes(pair.noisy + task.ADDED * noise, pair.sigma) - deep
+    moved = predict(pair.noisy + task.ADDED * noise) - deep
     parts = (deep - pair.noisy) ** 2, noise * moved / task.ADDED, noise**2
     return np.array(list(map(_square_means, parts)))
 
 
-def _draw(path: Path, pair: Pair, networks: list[Network]) -> None:
+def _draw(path: Path, pair: Pair, predictors: list[Predict]) -> None:
     crop = pair.noisy[:, :192, :192]
-    images = [crop, *(network.predict_planes(crop, pair.sigma) for network in networks)]
+    images = [crop, *(predict(crop) for predict in predictors)]
     low, high = np.quantile(images[1], [0.002, 0.998])
     figure = Figure((1 + 12 * crop.shape[2] / max(crop.shape[1:]), 4.5), layout="constrained")
     for axes, image, title in zip(
@@ -51,15 +80,19 @@ def _draw(path: Path, pair: Pair, networks: list[Network]) -> None:
 
 
 def compare(
-    before: Network, trained: Checkpoint, lesson: Lesson, picture: Path
+    before: Network, trained: Checkpoint, known: Network, lesson: Lesson, picture: Path
 ) -> tuple[float, bool]:
-    """The estimated gain in dB, and whether it is clear of chance and of a misjudged noise."""
+    """The estimated gain in dB, and whether it is clear of chance and of a misjudged noise.
+
+    Args:
+        known: The model's network for white noise.
+    """
     networks = [before, Network(Model(trained, None, before.compute), blind=before.blind)]
     bank, pairs = lesson.task.bank, lesson.held_out[:: -(-len(lesson.held_out) // _MOST_PAIRS)]
     terms = []
     for number, pair in enumerate(pairs):
         noise = None if bank is None else pair.other * imitation.tiled(bank, pair.noisy, number)
-        both = np.array([_terms(network, pair, noise) for network in networks])
+        both = np.array([_terms(as_in_use(x, known, pair), pair, noise) for x in networks])
         terms.append(both / (both[0, 2].mean() + 1e-12))
     (distance, kept, variance), after = np.concatenate(terms, -1)
     closer, less_kept = distance - after[0], kept - after[1]
@@ -67,6 +100,7 @@ def compare(
     least = gains.mean(1) - _STANDARD_ERRORS * gains.std(1) / gains.shape[1] ** 0.5
     # The error itself is a small difference of large terms, and is at least about the noise kept.
     error = max(np.mean(distance + 2 * kept - variance), kept.mean(), 0.02)
-    _draw(picture, max(pairs, key=lambda pair: pair.noisy.std() / pair.sigma), networks)
+    shown = max(pairs, key=lambda pair: pair.noisy.std() / pair.sigma)
+    _draw(picture, shown, [as_in_use(x, known, shown) for x in networks])
     gain = -10 * np.log10(max(1 - gains[0].mean() / error, 0.1))
     return float(gain), bool(least.min() > 0)

@@ -23,15 +23,20 @@ _LEAST_GAP = 0.9  # Between two frames, as a share of that between independent o
 
 
 class Pair(NamedTuple):
-    """Noisy planes, and their repeat or else the map of their noise's deviation."""
+    """Noisy planes, and their repeat or else the map of their noise's deviation.
+
+    Attributes:
+        cut_from: The whole of `noisy`, if this is a part.
+    """
 
     noisy: np.ndarray
     other: np.ndarray
     sigma: float
+    cut_from: np.ndarray | None = None
 
     def cut(self, columns: slice) -> "Pair":
         """Some of the columns."""
-        return self._replace(noisy=self.noisy[..., columns], other=self.other[..., columns])
+        return Pair(self.noisy[..., columns], self.other[..., columns], self.sigma, self.noisy)
 
 
 class Lesson(NamedTuple):
