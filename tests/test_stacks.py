@@ -25,6 +25,10 @@ def spot(row, column):
     return np.exp(-((rows - row) ** 2 + (columns - column) ** 2) / 4.5)
 
 
+def counted(photons):
+    return np.random.default_rng(0).poisson(photons).astype("f4")
+
+
 def both(denoiser, movie, **options):
     return (denoiser(movie, channel_axis=None, neighbours=n, **options) for n in (0, "auto"))
 
@@ -110,19 +114,25 @@ def test_a_z_stack_gains(denoiser):
     assert gain(denoiser, clean, noisy(clean, 30)) > 2
 
 
-def test_a_spot_in_one_plane_of_a_z_stack_stays_there(denoiser):
+def test_a_z_stack_of_few_photons_gains(denoiser):
+    clean = 6 * movies.filament_stack(np.random.default_rng(0), 16, SIDE)
+    assert gain(denoiser, clean, counted(clean)) > 1.8  # 1.5 with the flicker left in.
+
+
+@pytest.mark.parametrize("photons", [False, True])
+def test_a_spot_in_one_plane_of_a_z_stack_stays_there(denoiser, photons):
     clean = 255 * movies.filament_stack(np.random.default_rng(1), 12, SIDE)
     planes, rows, columns = np.array([(t, 11 * t, 120 - 10 * t) for t in range(1, 11)]).T
-    movie = noisy(clean, 30)
+    movie = clean.copy()
     movie[planes] += [110 * spot(*place) for place in zip(rows, columns, strict=True)]
+    movie = 30 * counted(movie / 30) if photons else noisy(movie, 30)
     alone, together = (x - clean for x in both(denoiser, movie))
     assert together[planes, rows, columns].mean() > 0.9 * alone[planes, rows, columns].mean()
     assert abs(together[planes + 1, rows, columns].mean()) < 11
 
 
 def test_photon_noise_and_clipped_noise(denoiser):
-    counts = np.random.default_rng(0).poisson(still() / 6).astype(np.uint16)
-    assert gain(denoiser, still() / 6, counts.astype("f4")) > 4.5
+    assert gain(denoiser, still() / 6, counted(still() / 6)) > 4.5
     dark = still() - 20
     assert gain(denoiser, dark, to_8_bits(noisy(dark, 40))) > 4
 

@@ -16,6 +16,7 @@ _REACH, _ALIKE = 3, 0.13  # In frames, and in standard deviations of the noise.
 _SHARE = 0.75
 _BLUR, _FEWEST_FOR_FLICKER = 1.2, 8
 _CHANCE = 0.04  # How far the power of blurred noise may be off.
+_UNCORRELATED = 0.1  # Flicker is told from signal by the flat spectrum of the noise.
 _EVENT = 0.5  # In standard deviations of the noise.
 
 
@@ -76,6 +77,6 @@ def denoise_in_triples(
         count[group] += _WEIGHTS[: len(deep)]
     share = per_frame(np.where(np.isin(frames, alone), 1, _SHARE))
     deep = _average_alike(total / per_frame(count), level.sigmas)
-    if len(deep) >= _FEWEST_FOR_FLICKER and level.correlation is None:
+    if len(deep) >= _FEWEST_FOR_FLICKER and abs(level.correlation or 0) < _UNCORRELATED:
         deep = _without_flicker(deep, planes, float(level.sigmas.min()))
     return deep, share * np.ones_like(planes)
