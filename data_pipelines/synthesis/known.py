@@ -24,9 +24,13 @@ def paper_noise(
 def known_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     """Sigma up to 80, in some patches varying across them or saved as 8 bits; part gray, or all."""
     is_stack = draws.chance(0.0 if gray else frames.SHARE)
-    is_gray = draws.chance(1.0 if gray else 0.36) & ~is_stack
-    shares = jnp.where(is_stack, jnp.array(patches.MICROSCOPY), jnp.array(patches.EVERYDAY))
-    clean = patches.cut(draws, pool, size, patches.random_scale(draws), shares)
+    is_gray = draws.chance(1.0 if gray else 0.38) & ~is_stack
+    is_micrograph = is_stack | draws.chance(jnp.where(is_gray, 0.25, 0.03))
+    shares = jnp.where(is_micrograph, jnp.array(patches.MICROSCOPY), jnp.array(patches.EVERYDAY))
+    # A microscope often samples more finely than it resolves.
+    enlarged = is_micrograph & draws.chance(0.4)
+    scale = jnp.where(enlarged, draws.log_uniform(1.0, 2.5), patches.random_scale(draws))
+    clean = patches.cut(draws, pool, size, scale, shares)
     clean = patches.recolour(draws, patches.add_stars(draws, clean, 0.025).clip(0, 1), is_gray)
     clean = jnp.where(is_stack, frames.as_frames(draws, clean), clean)
     step = jnp.where(random_region(draws, size), draws.uniform(0.1, 1), 1.0)
