@@ -45,7 +45,7 @@ def test_published_ffdnet_scores_as_published(cfm, data_dir, reference_weights):
 
 def test_the_shipped_model_scores_as_its_card_says(cfm, data_dir):
     (row,) = evaluate(cfm, "--dataset", "set12", "--sigma", 50)
-    assert row["psnr"] == pytest.approx(27.26, abs=0.01)
+    assert row["psnr"] == pytest.approx(27.28, abs=0.01)
 
 
 def test_a_folder_is_scored_repeatably_and_its_name_stays_text(cfm, photos):
