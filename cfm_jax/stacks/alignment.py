@@ -1,5 +1,7 @@
 """Undoes drift in ways that leave the noise as it was, and that can be reversed."""
 
+import itertools
+
 import numpy as np
 import scipy
 
@@ -9,8 +11,33 @@ _LONGEST_STEP = 64
 _PIXELS_A_SAMPLE = 13  # Of blurred noise.
 _MEMORY = 0.7  # The share of the template that each new frame leaves.
 _LEAST_EVIDENCE = 2.5  # For a move, in standard deviations of a chance match.
+_CLEARLY_WORSE = 1.3  # A `_mismatch_ratio` that noise does not explain.
 _LEAST_FRACTION = 0.03  # In pixels.
 _MARGIN = 12  # Mirrored pixels, which keep a Fourier shift from ringing at the edges.
+
+
+def _mismatch_ratio(earlier: np.ndarray, later: np.ndarray, step: np.ndarray) -> float:
+    """The variance of two frames' difference if the later is moved by `step`, over that if not."""
+    margins, size = abs(step), np.array(earlier.shape)
+    inner, moved = (tuple(map(slice, margins - x, size - margins - x)) for x in (0, step))
+    with_step, without = (np.var(earlier[inner] - later[box]) + 1e-20 for box in (moved, inner))
+    return float(with_step / without)
+
+
+def _blurred(planes: np.ndarray) -> np.ndarray:
+    return blur(blur(planes.mean(1), 1), 1)
+
+
+def for_adjacent_frames(planes: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """`shifts` without the steps that make a frame less like the one before it.
+
+    Such steps follow a slow drift, or structures that run aslant through a z-stack.
+    """
+    steps = np.diff(shifts, axis=0, prepend=shifts[:1])
+    for frame in np.flatnonzero(steps.any(1)):
+        earlier, later = _blurred(planes[frame - 1 : frame + 1])
+        steps[frame] *= _mismatch_ratio(earlier, later, steps[frame]) < 1
+    return steps.cumsum(0)
 
 
 def find_shifts(planes: np.ndarray) -> np.ndarray:
@@ -22,10 +49,10 @@ def find_shifts(planes: np.ndarray) -> np.ndarray:
     reach = [min(n // 6, _LONGEST_STEP) for n in size]
     inner = np.pad(np.ones(np.subtract(size, reach) - reach, "f4"), np.transpose([reach, reach]))
     nearby = np.ix_(*(np.arange(-n, n + 1) for n in reach))
-    fine = blur(blur(planes.mean(1), 1), 1)
+    fine = _blurred(planes)
     details, window = fine - blur(blur(fine, 4), 8), scipy.fft.rfft2(inner)
     shifts, template, count = [np.zeros(2, int)], details[0], inner.sum()
-    for detail in details[1:]:
+    for previous, detail in itertools.pairwise(details):
         cross = scipy.fft.rfft2(inner * template) * scipy.fft.rfft2(detail).conj()
         costs = scipy.fft.irfft2(window * scipy.fft.rfft2(detail**2).conj() - 2 * cross, size)[
             nearby
@@ -35,6 +62,8 @@ def find_shifts(planes: np.ndarray) -> np.ndarray:
         left = costs.min() + np.vdot(inner * template, template)
         chance = left * (_PIXELS_A_SAMPLE / count) ** 0.5 * min(1.0, np.hypot(*step) / 12)
         step *= costs[*reach] - costs.min() > _LEAST_EVIDENCE * chance
+        if abs(step).max() > 1:  # Where the scene changes, a far place may match the mean better.
+            step *= _mismatch_ratio(previous, detail, step) < _CLEARLY_WORSE
         template = (
             scipy.ndimage.shift(template, -step, order=0, mode="reflect")
             if step.any()

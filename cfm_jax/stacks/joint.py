@@ -133,6 +133,8 @@ def _together(
         lasting = events.lasting_residual(canvas.place(residual * ~found[:, None]), fixed)
         deep = clipping.with_clipping_undone(deep + unit * canvas.cut(lasting), level)
     elif gain >= _FOR_TRIPLES and fixed < _MOST_FIXED and planes.shape[1] == 1 and len(planes) > 2:
+        canvas = Canvas(planes.shape[2:], alignment.for_adjacent_frames(planes, canvas.shifts))
+        sigma = canvas.place_map(level.sigma)
         steady = canvas.cut(events.without_flashes(canvas.place(planes), level, abrupt=True))
         steady[[0, -1]] = planes[[0, -1]]  # With one side unseen, any change looks like a flash.
         deep, share = triples.denoise_in_triples(canvas.place(steady), sigma, level, denoise)

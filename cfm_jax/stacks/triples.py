@@ -3,6 +3,8 @@
 A colour network shares detail between channels where they agree, and keeps them apart elsewhere.
 """
 
+import itertools
+
 import numpy as np
 import scipy
 
@@ -10,6 +12,8 @@ from cfm_jax.stacks.blurs import blur
 from cfm_jax.stacks.level import Denoise, NoiseLevel, per_frame
 
 _WEIGHTS = np.array([1, 2, 1], np.float32)  # The middle frame has a neighbour on each side.
+# The passes that a frame is in are each flipped in another way, so that their errors differ more.
+_FLIPS = (), (-1,), (-2, -1), (-2,)
 _MOST_UNEVEN = 1.35  # The ratio of sigmas that may share a pass.
 _REACH, _ALIKE = 3, 0.13  # In frames, and in standard deviations of the noise.
 # The noise at which one frame alone would be denoised as well, over the frame's own.
@@ -71,9 +75,12 @@ def denoise_in_triples(
     groups += [x[::-1] for x in groups if ends & set(x)]
     groups += [[i] for i in sorted({*alone, *ends})]
     total, count = np.zeros_like(planes), np.zeros(len(planes), np.float32)
-    results = denoise([(planes[x, 0], sigma * scales[x].mean()) for x in groups])
-    for group, deep in zip(groups, results, strict=True):
-        total[group] += per_frame(_WEIGHTS[: len(deep)]) * deep[:, None]
+    flips = list(zip(groups, itertools.cycle(_FLIPS)))
+    results = denoise(
+        [(np.flip(planes[x, 0], f), np.flip(sigma, f) * scales[x].mean()) for x, f in flips]
+    )
+    for (group, axes), deep in zip(flips, results, strict=True):
+        total[group] += per_frame(_WEIGHTS[: len(deep)]) * np.flip(deep, axes)[:, None]
         count[group] += _WEIGHTS[: len(deep)]
     share = per_frame(np.where(np.isin(frames, alone), 1, _SHARE))
     deep = _average_alike(total / per_frame(count), level.sigmas)
