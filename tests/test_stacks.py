@@ -50,6 +50,18 @@ def test_shifts_are_found_and_undone(moves):
     assert not np.ptp(canvas.common(placed), axis=0).any()
 
 
+@pytest.mark.parametrize("seed", [0, 5, 6])
+@pytest.mark.parametrize("shake", [0, 5])
+def test_slanting_filaments_are_not_taken_for_drift(seed, shake):
+    volume = 255 * movies.filament_stack(np.random.default_rng(seed), 16, SIDE)
+    moves = np.random.default_rng(seed).integers(-shake, shake + 1, (16, 2))
+    shaken = np.stack([np.roll(x, move, (0, 1)) for x, move in zip(volume, moves, strict=True)])
+    planes = noisy(shaken, 30)[:, None].astype("f4")
+    shifts = alignment.for_adjacent_frames(planes, alignment.find_shifts(planes))
+    missed = np.diff(shifts + moves, axis=0)
+    assert abs(missed).max() <= (1 if shake else 0)
+
+
 def test_fractions_agree_with_scipy():
     wanted = np.array([[0.3, -0.2], [-0.3, 0.2]])
     frames = np.stack([ndimage.shift(PLANE, -x, mode="mirror") for x in wanted])[:, None]
@@ -150,6 +162,13 @@ def test_nothing_crosses_a_cut(denoiser):
     difference = other - PLANE
     assert abs(np.vdot(error[5], difference) / np.vdot(difference, difference)) < 0.02
     assert psnr(error[5:7], 0) > psnr(error, 0) - 0.5
+
+
+@pytest.mark.parametrize("left", [0, 70, 140, 210])
+def test_the_scene_before_a_cut_does_not_move_the_frames_after_it(left):
+    other = picture(SIDE, SIDE, gray=True, left=left)[::-1]
+    planes = noisy(np.concatenate([still(6), [other] * 6]), SIGMA)[:, None].astype("f4")
+    assert not np.ptp(alignment.find_shifts(planes)[6:], axis=0).any()
 
 
 @pytest.mark.parametrize("scene", ["still", "z-stack"])

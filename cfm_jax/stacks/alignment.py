@@ -11,7 +11,7 @@ _LONGEST_STEP = 64
 _PIXELS_A_SAMPLE = 13  # Of blurred noise.
 _MEMORY = 0.7  # The share of the template that each new frame leaves.
 _LEAST_EVIDENCE = 2.5  # For a move, in standard deviations of a chance match.
-_CLEARLY_WORSE = 1.3  # A `_mismatch_ratio` that noise does not explain.
+_CLEARLY_WORSE = 1.3  # A ratio of two mismatches that noise does not explain.
 _LEAST_FRACTION = 0.03  # In pixels.
 _MARGIN = 12  # Mirrored pixels, which keep a Fourier shift from ringing at the edges.
 
@@ -52,18 +52,25 @@ def find_shifts(planes: np.ndarray) -> np.ndarray:
     fine = _blurred(planes)
     details, window = fine - blur(blur(fine, 4), 8), scipy.fft.rfft2(inner)
     shifts, template, count = [np.zeros(2, int)], details[0], inner.sum()
-    for previous, detail in itertools.pairwise(details):
-        cross = scipy.fft.rfft2(inner * template) * scipy.fft.rfft2(detail).conj()
-        costs = scipy.fft.irfft2(window * scipy.fft.rfft2(detail**2).conj() - 2 * cross, size)[
-            nearby
-        ]
+
+    def best_step(target: np.ndarray, detail: np.ndarray) -> np.ndarray:
+        cross = scipy.fft.rfft2(inner * target) * scipy.fft.rfft2(detail).conj()
+        spectrum = window * scipy.fft.rfft2(detail**2).conj() - 2 * cross
+        costs = scipy.fft.irfft2(spectrum, size)[nearby]
         step = np.subtract(np.unravel_index(costs.argmin(), costs.shape), reach)
         # What is left after the move is noise, which lets a cost differ this much by chance.
-        left = costs.min() + np.vdot(inner * template, template)
+        left = costs.min() + np.vdot(inner * target, target)
         chance = left * (_PIXELS_A_SAMPLE / count) ** 0.5 * min(1.0, np.hypot(*step) / 12)
-        step *= costs[*reach] - costs.min() > _LEAST_EVIDENCE * chance
-        if abs(step).max() > 1:  # Where the scene changes, a far place may match the mean better.
-            step *= _mismatch_ratio(previous, detail, step) < _CLEARLY_WORSE
+        return step * (costs[*reach] - costs.min() > _LEAST_EVIDENCE * chance)
+
+    for previous, detail in itertools.pairwise(details):
+        step = best_step(template, detail)
+        # Where the scene changes, the mean is out of date, and a far place may match it best.
+        if abs(step).max() > 1:
+            direct = best_step(previous, detail)
+            by_mean, by_previous = (_mismatch_ratio(previous, detail, x) for x in (step, direct))
+            if by_mean > _CLEARLY_WORSE * by_previous:
+                step, template = direct, previous
         template = (
             scipy.ndimage.shift(template, -step, order=0, mode="reflect")
             if step.any()
