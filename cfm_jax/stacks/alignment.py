@@ -91,7 +91,7 @@ def find_fractions(planes: np.ndarray, canvas: "Canvas") -> np.ndarray:
 
     This is one step of Lucas and Kanade's method against the mean frame.
     """
-    smooth = blur(blur(canvas.place(planes).mean(1), 1), 1)
+    smooth = _blurred(canvas.place(planes))
     # Two halves of the frames have independent noise, which then adds nothing to their product.
     halves = [np.array(np.gradient(smooth[i::2].mean(0))) for i in (0, 1)]
     mean, fractions, doubts = smooth.mean(0), [], []
