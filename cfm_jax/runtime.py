@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -68,6 +69,13 @@ def ignore_abandoned_reads() -> None:
             sys.__unraisablehook__(failure)
 
     sys.unraisablehook = report
+
+
+def lock_progress_bars_by_thread() -> None:
+    """The default lock of tqdm spans processes, and starts another process to watch it."""
+    from tqdm import tqdm
+
+    tqdm.set_lock(threading.RLock())
 
 
 def collect_garbage_rarely() -> None:

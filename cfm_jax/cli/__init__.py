@@ -30,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     runtime.keep_freed_memory()
     runtime.collect_garbage_rarely()
     runtime.ignore_abandoned_reads()
+    runtime.lock_progress_bars_by_thread()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts are cleared away.
     try:
         return options.run(options)

@@ -139,7 +139,6 @@ def run_batch(options: argparse.Namespace) -> int:
     """Works through `options.inputs`, and gives the exit status."""
     batch, stopped, status = _Batch(options), threading.Event(), 0
     count = len(batch.sources)
-    tqdm.set_lock(threading.RLock())  # Its own lock spans processes, and starts one to watch it.
     bar = tqdm(total=count, bar_format=_BAR, leave=False, disable=None, delay=1)
 
     def progress(share: float) -> None:
