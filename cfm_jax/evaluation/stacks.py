@@ -21,8 +21,9 @@ from data_pipelines.synthesis import movies
 
 LEGEND = (
     "PSNR plane by plane (alone), and with neighbours. Blur and running mean: the best 3D Gaussian "
-    "blur and mean over frames. Time: with neighbours, over alone. A real noisy movie's even "
-    "frames are denoised, and scored against the mean of the odd frames on either side."
+    "blur and mean over frames. Time: with neighbours, over alone, each after a warm-up. A real "
+    "noisy movie's even frames are denoised, and scored against the mean of the odd frames on "
+    "either side."
 )
 FRAMES, _SIDE, _PICTURES = 16, 256, 2
 _NOISY = 0.04  # Sigma over the range, from which a real movie gets no simulated noise.
@@ -75,6 +76,7 @@ def _measure(trials: Trials, noisy: np.ndarray, truth: np.ndarray, scored: slice
 
     def timed(**changes: Any) -> tuple[Any, float]:
         options: Any = dataclasses.asdict(trials.options) | changes | {"channel_axis": None}
+        trials.denoiser(noisy, **options)  # Only a first call compiles or loads its graphs.
         start, result = time.perf_counter(), trials.denoiser.restore(noisy, **options)
         return result, (result.image, time.perf_counter() - start)[1]
 
