@@ -38,6 +38,30 @@ def test_imitated_noise_has_the_real_strength_and_correlation(denoiser):
         )
 
 
+def test_a_clipped_area_does_not_inflate_the_imitated_noise(denoiser):
+    images = [correlated(x, i)[None].astype("f4") / 255 for i, x in enumerate(CLEAN)]
+    images[0] = (images[0] + 0.7).clip(0, 1)
+    network = denoiser.network(known=False)
+    bank, deviations = imitation.imitate(images, lambda _, x: network.predict_planes(x, 0.04))
+    imitated = deviations[1] * imitation.tiled(bank, images[1])
+    assert 255 * imitated.std() == pytest.approx(10, rel=0.1)
+
+
+@pytest.mark.parametrize("overstated", [0.9, 1.0, 1.15, 2.0, 5.0])
+def test_the_check_passes_no_loss_that_comes_of_a_wrong_imitation(overstated):
+    """Scaling by `g` a signal of variance `s` under unit noise errs by `(1 - g)² s + g²`."""
+    rng, passed = np.random.default_rng(0), 0
+    for power, start in zip(rng.uniform(0, 0.5, 200), rng.uniform(0, 1, 200), strict=True):
+        learnt = (power + 1 - overstated) / (power + 1 + task.ADDED**2 * overstated)
+        gains = np.array([start, learnt])
+        terms = [[(1 - g) ** 2 * (power + 1), g * overstated, overstated] for g in gains]
+        if check.verdict(*np.array(terms)[..., None])[1]:
+            before, after = (1 - gains) ** 2 * power + gains**2
+            assert after < 1.01 * before
+            passed += 1
+    assert passed > 50 or overstated >= 2
+
+
 def test_repeats_are_found_in_stacks_and_in_files_but_not_among_other_images(denoiser, singles):
     frames = [noisy(CLEAN[0], seed=i) for i in range(4)]
     for images, axis in (([np.stack(frames)], None), (frames, "auto")):

@@ -15,8 +15,9 @@ from cfm_jax.inference.options import Options
 from cfm_jax.tuning import imitation, task
 from cfm_jax.tuning.lessons import Lesson, Pair
 
-_DOUBT = 0.15  # How far off the imitated noise's variance may be.
+_DOUBT = 0.15  # How far off the imitated noise's variance may be, in any one square.
 _STANDARD_ERRORS = 2
+_MOST_INVERTED = 0.03  # Of the noise that the tuned network keeps.
 _SQUARE, _MOST_PAIRS = 32, 32
 
 # Denoises planes that have the noise of one pair.
@@ -65,6 +66,24 @@ def _terms(predict: Predict, pair: Pair, noise: np.ndarray | None) -> np.ndarray
     return np.array(list(map(_square_means, parts)))
 
 
+def verdict(before: np.ndarray, after: np.ndarray) -> tuple[float, bool]:
+    """From two networks' terms: the gain in dB, and whether it is clear of chance and of doubt.
+
+    A network that can tell the imitation from the real noise learns to invert it. Stein's estimate
+    would reward that, so inverted noise counts as kept, and much of it voids the estimate.
+    """
+    distance, kept, variance = before
+    less_kept = abs(kept) - abs(after[1])
+    gains = distance - after[0] + 2 * less_kept
+    worst = gains - 2 * _DOUBT * abs(less_kept)
+    least = worst.mean() - _STANDARD_ERRORS * worst.std() / len(worst) ** 0.5
+    # The error itself is a small difference of large terms, and is at least about the noise kept.
+    error = max(np.mean(distance + 2 * kept - variance), kept.mean(), 0.02)
+    gain = -10 * np.log10(max(1 - gains.mean() / error, 0.1))
+    is_sound = -after[1].clip(max=0).sum() <= _MOST_INVERTED * abs(after[1]).sum()
+    return float(gain), bool(least > 0 and is_sound)
+
+
 def _draw(path: Path, pair: Pair, predictors: list[Predict]) -> None:
     crop = pair.noisy[:, :192, :192]
     images = [crop, *(predict(crop) for predict in predictors)]
@@ -82,7 +101,7 @@ def _draw(path: Path, pair: Pair, predictors: list[Predict]) -> None:
 def compare(
     before: Network, trained: Checkpoint, known: Network, lesson: Lesson, picture: Path
 ) -> tuple[float, bool]:
-    """The estimated gain in dB, and whether it is clear of chance and of a misjudged noise.
+    """The `verdict` on the lesson's held-out data. It also draws `picture`.
 
     Args:
         known: The model's network for white noise.
@@ -94,13 +113,6 @@ def compare(
         noise = None if bank is None else pair.other * imitation.tiled(bank, pair.noisy, number)
         both = np.array([_terms(as_in_use(x, known, pair), pair, noise) for x in networks])
         terms.append(both / (both[0, 2].mean() + 1e-12))
-    (distance, kept, variance), after = np.concatenate(terms, -1)
-    closer, less_kept = distance - after[0], kept - after[1]
-    gains = np.array([closer + 2 * (1 + doubt) * less_kept for doubt in (0, -_DOUBT, _DOUBT)])
-    least = gains.mean(1) - _STANDARD_ERRORS * gains.std(1) / gains.shape[1] ** 0.5
-    # The error itself is a small difference of large terms, and is at least about the noise kept.
-    error = max(np.mean(distance + 2 * kept - variance), kept.mean(), 0.02)
     shown = max(pairs, key=lambda pair: pair.noisy.std() / pair.sigma)
     _draw(picture, shown, [as_in_use(x, known, shown) for x in networks])
-    gain = -10 * np.log10(max(1 - gains[0].mean() / error, 0.1))
-    return float(gain), bool(least.min() > 0)
+    return verdict(*np.concatenate(terms, -1))

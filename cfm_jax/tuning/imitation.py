@@ -100,7 +100,13 @@ def imitate(
     flats = list(map(_flat_squares, deeps))
     removed = list(map(_removed, images, deeps, flats))
     deviations = list(map(_deviation, removed, deeps, flats))
-    powers = [_spectrum(x / d, flat) for x, d, flat in zip(removed, deviations, flats, strict=True)]
-    spectrum = np.sum(powers, 0) / sum(len(x) for flat in flats for x in flat) / _SIDE**2
-    bank = _bank(np.array(list(map(_with_coarse_noise, spectrum))), np.random.default_rng(0))
+    # One ratio of sums. A ratio for each square would explode beside a clipped, noiseless area.
+    power = sum(
+        _windows(x**2)[np.concatenate(flat)].sum()
+        for x, flat in zip(deviations, flats, strict=True)
+    )
+    spectrum, most = (np.sum(list(map(_spectrum, x, flats)), 0) / power for x in (removed, images))
+    # The flat squares cannot have more noise than all that they hold.
+    spectrum = np.minimum(list(map(_with_coarse_noise, spectrum)), most)
+    bank = _bank(spectrum, np.random.default_rng(0))
     return Imitation(bank / bank.std(), [x * bank.std() for x in deviations])
