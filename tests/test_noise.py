@@ -249,3 +249,27 @@ def test_faint_noise_on_texture_is_not_blurred(denoiser, name):
     gray = getattr(skimage.data, name)()[:256, :256]
     image = to_8_bits(noisy(gray[..., None] * np.array([[[0.9, 0.8, 0.5]]]), 2))
     assert denoiser.restore(image).weight == 1
+
+
+@few
+@given(SEEDS, st.sampled_from(["beads", "cells"]))
+def test_speckled_objects_on_a_dark_background_keep_their_total(denoiser, seed, kind):
+    clean = 1 + 3000 * objects(seed, kind) ** 2
+    image = np.random.default_rng(seed + 1).gamma(2, clean / 2)
+    out = denoiser(image)
+    assert out.sum() == pytest.approx(image.sum(), rel=0.05)
+    assert psnr(out, clean) > psnr(image, clean)
+
+
+@given(SEEDS, st.floats(1.8, 2.6), st.floats(1.8, 2.6))
+def test_a_fine_pattern_is_not_white_noise(seed, down, across):
+    rows, columns = np.ogrid[:128, :128]
+    weave = 30 * np.sin(down * rows + across * columns) + 20 * np.sin(1.2 * rows + 0.9 * columns)
+    assert measure(noisy(128 + weave, 2, seed)).kind == "structured"
+
+
+@pytest.mark.parametrize(("step", "is_linear"), [(1, True), (0.01, False)])
+def test_structured_noise_is_stabilised_only_past_the_range_of_8_bits(step, is_linear):
+    found = noise.Noise("structured", 5, gain=1, correlation=0.1)
+    levels = noise.Levels(0, 255, 120, 15, 1, step=step)
+    assert noise.choose_transform(found, levels).is_linear == is_linear

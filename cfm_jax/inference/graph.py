@@ -72,6 +72,8 @@ class Assessment(NamedTuple):
         bound: Its 90% quantile, before calibration.
         distance: How far `deep` is from that image.
         slope: The size of a step on the 0..1 scale, in units of the transform.
+        removed: The mean square of what our network removed.
+        variance: That of the noisy image; zero where it is not the picture.
         costs: The predicted squared error at each candidate weight. It adds up over tiles.
     """
 
@@ -80,6 +82,8 @@ class Assessment(NamedTuple):
     bound: Array
     distance: Array
     slope: Array
+    removed: Array
+    variance: Array
     costs: Array
 
 
@@ -162,10 +166,14 @@ def _keep_brightness(noisy: Array, image: Array, inside: Array, context: Context
     curve, (low, high) = context.curve, context.limits
     room = jnp.minimum(image - low, high - image) / context.sigma
     weights = materialize(inside * (room - _CLIPPING_REACH + 1).clip(0, 1))
-    residual = noisy - image
-    if curve:
-        residual = (curve.linear(noisy) - curve.linear(image)) / curve.slope(image)
-    return image + weights * _local_mean(residual, weights)
+    if not curve:
+        return image + weights * _local_mean(noisy - image, weights)
+    # The residual is shared out in proportion to the noise, in linear values. A step on the 0..1
+    # scale that suits a dark background would multiply the brightness of what stands on it.
+    linear, slope = materialize(curve.linear(image)), materialize(curve.slope(image))
+    mean_slope = jnp.maximum(_local_mean(slope, 1.0 * inside), curve.length)
+    step = _local_mean(curve.linear(noisy) - linear, weights) / mean_slope
+    return curve.stabilised(linear + weights * slope * step)
 
 
 def _finish(noisy: Array, predicted: Array, inside: Array, context: Context) -> Array:
@@ -262,4 +270,15 @@ def assess(
     slope = (
         context.curve.slope(block_means(ours)).mean(0) if context.curve else jnp.ones_like(error)
     )
-    return Assessment(deep, error, bound, distance, slope, costs)
+    variance = block_means(noisy**2).mean(0) - (block_means(noisy) ** 2).mean(0)
+    variance *= block_means(1.0 * inside[:1])[0] > 0.9
+    removed = block_means(jnp.where(inside, noisy - ours, 0) ** 2).mean(0)
+    return Assessment(deep, error, bound, distance, slope, removed, variance, costs)
+
+
+@compiled.step(static=0)
+def put_back(noisy: Array, outliers: Array, deep: Array, share: Array) -> tuple[Array, Array]:
+    """`deep` with each block's `share` of what was removed, and how far each block has moved."""
+    smooth = jax.image.resize(share[None], (1, *noisy.shape[1:]), "linear")
+    added = jnp.where(outliers == 0, smooth * (noisy - deep), 0)
+    return deep + added, block_means(abs(added)).mean(0)

@@ -16,6 +16,7 @@ from data_pipelines.stack import Stack
 _FRAMES_SAMPLED, _BLOCKS_SAMPLED = 12, 6000
 _MOST_SIGMA = 1e4  # Times the picture's range.
 _ALIKE = 1.35  # The ratio of sigmas within which frames are measured as one.
+_NEARLY_WHITE = 0.3  # The correlation between neighbours, above which texture may have raised it.
 
 
 class Part(NamedTuple):
@@ -108,7 +109,8 @@ def measure_channel(
             found = dataclasses.replace(rest, **bands)  # type: ignore[arg-type]
         if sigma is not None and sigma.max() > _MOST_SIGMA * ((levels.high - levels.low) or 1e27):
             raise InputError(f"sigma {sigma.max():g} is far more than this image's whole range")
-        transform = noise.choose_transform(found, levels, sigma, options.data_range)
+        even = joint and found.correlation < _NEARLY_WHITE  # Frames compare best under even noise.
+        transform = noise.choose_transform(found, levels, sigma, options.data_range, stabilise=even)
         if remove and own_result and sigma is None and not options.data_range:
             frame = functools.partial(_read_part, stack, typical[len(typical) // 2], samples)
             transform = noise.with_spectrum(transform, measured, frame, remove)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from cfm_jax import fusion
-from cfm_jax.inference import graph, tiling
+from cfm_jax.inference import graph, texture, tiling
 from cfm_jax.inference.network import Network
 from cfm_jax.inference.options import ENLARGERS, FILTERS, Options
 from cfm_jax.inference.plane import Plane
@@ -19,8 +19,7 @@ from cfm_jax.noise import Transform, line_offsets
 from cfm_jax.stacks import Joint
 
 # The automatic weight leaves 1 only for at least this share of the predicted squared error.
-# A blind network has no sigma that could be wrong, and small gains predicted for it are texture.
-_LEAST_GAIN, _LEAST_GAIN_IF_BLIND = 0.05, 0.3
+_LEAST_GAIN = 0.05
 # A network may remove up to this many times the measured noise, which is itself uncertain.
 _MOST_REMOVED = 3.0
 # The correlation between our error and another denoiser's distance from us: both lose detail.
@@ -86,9 +85,9 @@ class Input:
         return self.transform.planes(pixels, None if self.hidden is None else self.hidden[window])
 
 
-def best_weight(costs: np.ndarray, least_gain: float) -> float:
+def best_weight(costs: np.ndarray) -> float:
     """The candidate of least cost, or 1 if that gains too little."""
-    worthwhile = costs.min() < (1 - least_gain) * costs[-1]
+    worthwhile = costs.min() < (1 - _LEAST_GAIN) * costs[-1]
     return round(float(fusion.CANDIDATES[costs.argmin()]), 2) if worthwhile else 1.0
 
 
@@ -178,9 +177,18 @@ def restore_plane(
         progress(tile.core_pixels)
         return outputs
 
-    deep, error, bound, distance, slope = tiling.run(work, tiles)
+    def with_texture(share: np.ndarray, tile: tiling.Tile, device: Any) -> Any:
+        seen = split(read(tile, device)[0])
+        return graph.put_back(*seen, tile.cut(deep), tile.cut(share, BLOCK))
+
+    deep, error, bound, distance, slope, removed, variance = tiling.run(work, tiles)
+    if not other and transform.noise.kind != "given":
+        share = texture.share_to_put_back(removed, variance, transform.mean_sigma)
+        if share is not None:
+            deep, distance = tiling.run(functools.partial(with_texture, share), tiles)
     factor = calibration and calibration.factor(transform.mean_sigma, gray=len(deep) == 1)
-    least_gain = _LEAST_GAIN_IF_BLIND if network.blind and not other else _LEAST_GAIN
+    # A blind network has no sigma that could be wrong. What looks like noise after it is texture.
+    is_final = network.blind and not other
     return Plane(
         source.pixels,
         source.hidden,
@@ -192,5 +200,5 @@ def restore_plane(
         np.hypot(error, distance),
         _joint_bound(factor * bound, distance) if factor and reliable_filter else None,
         slope * np.float64(transform.unit),
-        best_weight(np.sum([costs[tile] for tile in tiles], 0), least_gain),
+        1.0 if is_final else best_weight(np.sum([costs[tile] for tile in tiles], 0)),
     )

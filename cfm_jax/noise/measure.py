@@ -33,7 +33,7 @@ def _is_white(flat: np.ndarray, power: np.ndarray, has_photons: bool) -> bool:
     ratio = 2 if chroma_decides and fine.argmax() == 0 else _COLOUR_RATIO
     is_level = chroma_decides or spectrum.slope(flat) < steepest
     looks_white = is_level and fine.max() < ratio * fine.min() and spectrum.is_even(power)
-    return bool(looks_white) and not _is_resampled(flat, power)
+    return bool(looks_white) and not (spectrum.has_gaps(flat) or _is_resampled(flat, power))
 
 
 def _noise_of(blocks: np.ndarray, levels: Levels, from_sensor: bool) -> Noise:

@@ -53,6 +53,12 @@ def slope(spectrum: np.ndarray) -> float:
     return float(spectrum[:, MIDDLE].mean() / spectrum[:, HIGH].mean())
 
 
+def has_gaps(spectrum: np.ndarray) -> bool:
+    """Whether many frequencies are far too weak for white noise, as between a pattern's own."""
+    power = spectrum[-2:].mean(0)
+    return bool(np.quantile(power[FREQUENCY >= 3], 0.15) < 0.45 * power[HIGH].mean())
+
+
 def best_band(power: np.ndarray) -> np.ndarray:
     """High frequencies hold the least detail; but a camera's processing leaves no noise there."""
     return MIDDLE if slope(flattest(power, -(-len(power) // 4))[0]) > 4 else HIGH

@@ -214,9 +214,11 @@ def choose_transform(
     stabilise: bool = False,
 ) -> Transform:
     """The transform for what was measured. With a given `sigma` or `data_range` it is linear."""
-    # Texture passes for correlated noise, so that is stabilised only for a wide range, or if asked.
-    wide = levels.high - levels.low > _WIDE_RANGE * (levels.median - levels.low)
-    uneven = (noise.gain or noise.multiplicative) and (noise.correlation < 0.3 or wide or stabilise)
+    # Texture spoils the curve of structured noise, and the blind network copes without it. So such
+    # noise is stabilised only over a range that 8 bits could not hold, or if asked.
+    span = levels.high - levels.low
+    wide = span > max(_WIDE_RANGE * (levels.median - levels.low), 300 * levels.step)
+    uneven = (noise.gain or noise.multiplicative) and (noise.kind == "shot" or wide or stabilise)
     if sigma is None and data_range is None and uneven:
         return _stabilising(noise, levels)
     if sigma is None:
