@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from helpers import assert_refused, noisy, picture, psnr, to_8_bits
 from scipy import ndimage
+from scipy.signal import welch
 
 import cfm_jax
 from cfm_jax import checkpoints
@@ -36,6 +37,33 @@ def test_imitated_noise_has_the_real_strength_and_correlation(denoiser):
         assert np.mean(ours * np.roll(ours, lag, 1)) == pytest.approx(
             expected, abs=0.15 * theirs.var()
         )
+
+
+@pytest.mark.parametrize("blur", [(0, 1.5), (0.9, 0.9)])
+def test_a_steep_spectrum_is_imitated_down_to_its_weak_frequencies(blur):
+    clean = ndimage.gaussian_filter(CLEAN[0], 6)[None].astype("f4") / 255
+    fields = ndimage.gaussian_filter(noisy(np.zeros((4, 1, 256, 256)), 0.1), (0, 0, *blur))
+    bank, deviations = imitation.imitate(list(clean + fields.astype("f4")), lambda *_: clean)
+    ours = deviations[0] * imitation.tiled(bank, clean)
+    expected, found = (welch(x, nperseg=64)[1].mean((0, 1)) for x in (fields[:, 0], ours))
+    strong = expected > 1e-3 * expected.max()
+    assert found[strong][2:] == pytest.approx(expected[strong][2:], rel=0.25)
+
+
+def test_an_image_that_seems_far_noisier_than_the_rest_is_doubted(denoiser):
+    images = [correlated(x, i) for i, x in enumerate([*CLEAN, CLEAN[0][::-1]])]
+    images[2] = 3 * correlated(images[2], 7) / 2
+    pairs = lessons.prepare(sources.read(denoiser, images, "auto")).held_out
+    assert [pair.doubt > 0.5 for pair in pairs] == [False, False, True]
+    before, after = np.array([[[0.25], [0.5], [1]], [[0.9], [0.05], [1]]])
+    assert check.verdict(before, after, pairs[0].doubt)[1]
+    assert not check.verdict(before, after, pairs[2].doubt)[1]
+
+
+def test_the_check_refuses_a_network_that_inverts_the_imitation():
+    before = np.array([[0.25], [0.5], [1]])
+    assert check.verdict(before, np.array([[0.9], [0.02], [1]]))[1]
+    assert not check.verdict(before, np.array([[0.9], [-0.02], [1]]))[1]
 
 
 def test_a_clipped_area_does_not_inflate_the_imitated_noise(denoiser):

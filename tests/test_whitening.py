@@ -52,7 +52,7 @@ def test_no_noise_is_left_on_texture(denoiser, noisy):
 
 
 def test_tuning_has_to_beat_the_whitened_result(denoiser, noisy):
-    blind, ((planes, level),) = sources.read(denoiser, [noisy], "auto")
+    blind, ((planes, level, _),) = sources.read(denoiser, [noisy], "auto")
     pair = lessons.Pair(planes[0], planes[0], float(level.sigmas[0])).cut(np.s_[128:])
     slope, offset = np.polyfit(planes.ravel(), noisy.ravel(), 1)
     judged = offset + slope * check.as_in_use(blind, denoiser.network(), pair)(pair.noisy)[0]

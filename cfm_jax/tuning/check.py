@@ -19,6 +19,7 @@ _DOUBT = 0.15  # How far off the imitated noise's variance may be, in any one sq
 _STANDARD_ERRORS = 2
 _MOST_INVERTED = 0.03  # Of the noise that the tuned network keeps.
 _SQUARE, _MOST_PAIRS = 32, 32
+_PROBES = 4  # How many fields of imitated noise measure the noise that a network keeps.
 
 # Denoises planes that have the noise of one pair.
 Predict = Callable[[np.ndarray], np.ndarray]
@@ -51,31 +52,36 @@ def _square_means(planes: np.ndarray) -> np.ndarray:
     return whole.reshape(-1, rows, _SQUARE, columns, _SQUARE).mean((0, 2, 4)).ravel()
 
 
-def _terms(predict: Predict, pair: Pair, noise: np.ndarray | None) -> np.ndarray:
+def _terms(predict: Predict, pair: Pair, probes: list[np.ndarray]) -> np.ndarray:
     """For each square: the squared distance from the target, and the noise that was kept.
 
     Stein's unbiased estimate of the squared error is the first, plus twice the second, less the
     noise's variance. A repeat shares no noise with the result, so the second is then zero.
     """
     deep = predict(pair.noisy)
-    if noise is None:
+    if not probes:
         distance = _square_means((deep - pair.other) ** 2)
         return np.array([distance, 0 * distance, _square_means((pair.noisy - pair.other) ** 2) / 2])
-    moved = predict(pair.noisy + task.ADDED * noise) - deep
-    parts = (deep - pair.noisy) ** 2, noise * moved / task.ADDED, noise**2
+    kept = [noise * (predict(pair.noisy + task.ADDED * noise) - deep) for noise in probes]
+    parts = (deep - pair.noisy) ** 2, np.mean(kept, 0) / task.ADDED, np.mean(np.square(probes), 0)
     return np.array(list(map(_square_means, parts)))
 
 
-def verdict(before: np.ndarray, after: np.ndarray) -> tuple[float, bool]:
+def verdict(
+    before: np.ndarray, after: np.ndarray, doubt: np.ndarray | float = 0.0
+) -> tuple[float, bool]:
     """From two networks' terms: the gain in dB, and whether it is clear of chance and of doubt.
 
     A network that can tell the imitation from the real noise learns to invert it. Stein's estimate
     would reward that, so inverted noise counts as kept, and much of it voids the estimate.
+
+    Args:
+        doubt: Each square's `Pair.doubt`.
     """
     distance, kept, variance = before
     less_kept = abs(kept) - abs(after[1])
     gains = distance - after[0] + 2 * less_kept
-    worst = gains - 2 * _DOUBT * abs(less_kept)
+    worst = gains - 2 * np.maximum(_DOUBT, doubt) * abs(less_kept)
     least = worst.mean() - _STANDARD_ERRORS * worst.std() / len(worst) ** 0.5
     # The error itself is a small difference of large terms, and is at least about the noise kept.
     error = max(np.mean(distance + 2 * kept - variance), kept.mean(), 0.02)
@@ -108,11 +114,18 @@ def compare(
     """
     networks = [before, Network(Model(trained, None, before.compute), blind=before.blind)]
     bank, pairs = lesson.task.bank, lesson.held_out[:: -(-len(lesson.held_out) // _MOST_PAIRS)]
-    terms = []
+    terms, doubts = [], []
     for number, pair in enumerate(pairs):
-        noise = None if bank is None else pair.other * imitation.tiled(bank, pair.noisy, number)
-        both = np.array([_terms(as_in_use(x, known, pair), pair, noise) for x in networks])
+        starts = range(_PROBES * number, _PROBES * (number + 1))
+        probes = (
+            []
+            if bank is None
+            else [pair.other * imitation.tiled(bank, pair.noisy, i) for i in starts]
+        )
+        both = np.array([_terms(as_in_use(x, known, pair), pair, probes) for x in networks])
+        doubts += [pair.doubt] * both.shape[-1]
         terms.append(both / (both[0, 2].mean() + 1e-12))
     shown = max(pairs, key=lambda pair: pair.noisy.std() / pair.sigma)
     _draw(picture, shown, [as_in_use(x, known, shown) for x in networks])
-    return verdict(*np.concatenate(terms, -1))
+    old, new = np.concatenate(terms, -1)
+    return verdict(old, new, np.array(doubts))

@@ -13,9 +13,8 @@ from scipy import fft, ndimage
 
 from cfm_jax.noise.spectrum import LUMA_AND_CHROMA
 
-_SIDE, _FLAT_SHARE, _BINS = 16, 0.3, 8
+_SIDE, _FLAT_SHARE, _BINS = 32, 0.25, 8
 _BANK_SIDE = 768
-_COARSE = 0.22  # In cycles a pixel.
 
 
 class Imitation(NamedTuple):
@@ -39,14 +38,14 @@ def _flat_squares(deep: np.ndarray) -> list[np.ndarray]:
     return [x[np.argsort(np.take(detail, x))[: 1 + int(_FLAT_SHARE * len(x))]] for x in groups]
 
 
-def _removed(noisy: np.ndarray, deep: np.ndarray, flat: list[np.ndarray]) -> np.ndarray:
-    """What the network took out, scaled up by any fine noise that it left in the flat squares."""
+def _shortfall(noisy: np.ndarray, deep: np.ndarray, flat: list[np.ndarray]) -> float:
+    """The fine noise in the flat squares, over what the network took out of them."""
     squares = np.concatenate(flat)
     before, taken = (
         np.median(np.diff(np.diff(_windows(x)[squares], axis=2), axis=3).std((1, 2, 3)))
         for x in (noisy, noisy - deep)
     )
-    return (noisy - deep) * np.float32(np.clip(before / (taken + 1e-12), 1, 3))
+    return float(np.clip(before / (taken + 1e-12), 1, 3))
 
 
 def _deviation(removed: np.ndarray, deep: np.ndarray, flat: list[np.ndarray]) -> np.ndarray:
@@ -61,29 +60,52 @@ def _deviation(removed: np.ndarray, deep: np.ndarray, flat: list[np.ndarray]) ->
     return np.sqrt(variance + 1e-10, dtype=np.float32)
 
 
-def _spectrum(noise: np.ndarray, flat: list[np.ndarray]) -> np.ndarray:
-    """The power of luma and of two chromas at each frequency, summed over the flat squares."""
-    taper = np.sin(np.pi * (np.arange(_SIDE) + 0.5) / _SIDE)
-    taper = np.outer(taper, taper)[None, None] / np.mean(taper**2)
-    colours = np.tensordot(LUMA_AND_CHROMA, np.broadcast_to(noise, (3, *noise.shape[1:])), 1)
-    return np.sum(abs(fft.fft2(_windows(colours)[np.concatenate(flat)] * taper)) ** 2, 0)
+def _transforms(planes: np.ndarray, squares: np.ndarray | slice) -> np.ndarray:
+    """The Fourier transform of luma and of two chromas in each square, without its mean."""
+    taper = np.sin(np.pi * (np.arange(_SIDE, dtype=np.float32) + 0.5) / _SIDE) ** 2
+    taper = np.outer(taper, taper)[None, None] / np.sum(taper**2)
+    colours = np.tensordot(LUMA_AND_CHROMA, np.broadcast_to(planes, (3, *planes.shape[1:])), 1)
+    windows = _windows(colours)[squares]
+    means = (windows * taper).sum((2, 3), keepdims=True) / taper.sum()
+    return fft.fft2((windows - means) * taper)
 
 
-def _with_coarse_noise(spectrum: np.ndarray) -> np.ndarray:
-    """Carries the fine noise's spectrum on to the low frequencies, as a smooth function."""
-    down, across = np.meshgrid(*[2 * np.pi * fft.fftfreq(_SIDE)] * 2, indexing="ij")
-    terms = np.stack([np.ones_like(down), np.cos(down), np.cos(across)], -1)
-    frequency = np.hypot(down, across) / (2 * np.pi)
-    fine = (frequency > _COARSE) & (frequency < 0.45)
-    fitted = np.exp(terms @ np.linalg.lstsq(terms[fine], np.log(spectrum[fine] + 1e-12))[0])
-    return np.where(frequency <= _COARSE, fitted.clip(spectrum, 3 * spectrum), spectrum)
+def _spectrum(
+    noisy: np.ndarray, removed: np.ndarray, deviation: np.ndarray, flat: list[np.ndarray]
+) -> np.ndarray:
+    """The noise's power at each frequency, over its variance.
+
+    An ideal denoiser's error is unrelated to its input, so that power is the mean product of the
+    input and what is removed. The flat squares cannot have more noise than all that they hold.
+    """
+    squares = np.concatenate(flat)
+    held, taken = (_transforms(x, squares) for x in (noisy, removed))
+    power = np.minimum(*((x * held.conj()).real.sum(0) for x in (held, taken)))
+    # One ratio of sums. A ratio for each square would explode beside a clipped, noiseless area.
+    return power / _windows(deviation**2)[squares].mean((1, 2, 3)).sum()
 
 
-def _bank(spectrum: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _with_lowest_frequencies(spectrum: np.ndarray) -> np.ndarray:
+    """Those went with the squares' means, and are filled in from the next."""
+    frequency = np.hypot(*np.meshgrid(*[_SIDE * fft.fftfreq(_SIDE)] * 2))
+    beside = spectrum[:, (frequency >= 1) & (frequency < 2.5)].mean(1)[:, None, None]
+    filled = np.where(frequency[None] < 2, np.maximum(spectrum, beside), spectrum)
+    return np.maximum(filled, 1e-7 * filled.max() + 1e-20)
+
+
+def _field(spectrum: np.ndarray) -> np.ndarray:
     places = np.meshgrid(*[fft.fftfreq(_BANK_SIDE) * _SIDE] * 2, indexing="ij")
-    gains = [ndimage.map_coordinates(x, places, order=1, mode="grid-wrap") ** 0.5 for x in spectrum]
-    colours = fft.ifft2(fft.fft2(rng.standard_normal((3, _BANK_SIDE, _BANK_SIDE))) * gains).real
+    logs = [ndimage.map_coordinates(np.log(x), places, order=1, mode="grid-wrap") for x in spectrum]
+    white = np.random.default_rng(0).standard_normal((3, _BANK_SIDE, _BANK_SIDE))
+    colours = fft.ifft2(fft.fft2(white) * np.exp(np.array(logs) / 2)).real
     return np.tensordot(LUMA_AND_CHROMA.T, colours, 1).astype(np.float32)
+
+
+def _bank(wanted: np.ndarray) -> np.ndarray:
+    """A field that would be measured as this spectrum. Small squares blur a steep one."""
+    seen = _with_lowest_frequencies(np.mean(abs(_transforms(_field(wanted), np.s_[:])) ** 2, 0))
+    correction = ndimage.gaussian_filter(np.log(wanted / seen), (0, 1, 1), mode="wrap")
+    return _field(wanted * np.exp(correction).clip(0.2, 2))
 
 
 def tiled(bank: np.ndarray, like: np.ndarray, start: int = 0) -> np.ndarray:
@@ -98,15 +120,12 @@ def imitate(
     """`denoise(i, planes)` denoises planes that have about the noise of `images[i]`."""
     deeps = [denoise(i, x) for i, x in enumerate(images)]
     flats = list(map(_flat_squares, deeps))
-    removed = list(map(_removed, images, deeps, flats))
+    # Texture passes for noise that was left, so the plainer images speak for all.
+    scale = np.float32(np.quantile(list(map(_shortfall, images, deeps, flats)), 0.25))
+    removed = [scale * (noisy - deep) for noisy, deep in zip(images, deeps, strict=True)]
     deviations = list(map(_deviation, removed, deeps, flats))
-    # One ratio of sums. A ratio for each square would explode beside a clipped, noiseless area.
-    power = sum(
-        _windows(x**2)[np.concatenate(flat)].sum()
-        for x, flat in zip(deviations, flats, strict=True)
-    )
-    spectrum, most = (np.sum(list(map(_spectrum, x, flats)), 0) / power for x in (removed, images))
-    # The flat squares cannot have more noise than all that they hold.
-    spectrum = np.minimum(list(map(_with_coarse_noise, spectrum)), most)
-    bank = _bank(spectrum, np.random.default_rng(0))
+    spectra = list(map(_spectrum, images, removed, deviations, flats))
+    # It adds most where the noise is weakest, so they give the spectrum's shape too.
+    shape, middle = map(_with_lowest_frequencies, np.quantile(spectra, [0.25, 0.5], 0))
+    bank = _bank(shape * middle.sum() / shape.sum())
     return Imitation(bank / bank.std(), [x * bank.std() for x in deviations])

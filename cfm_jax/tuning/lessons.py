@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cfm_jax import stacks
+from cfm_jax.inference.network import Network
 from cfm_jax.training.data import Data
 from cfm_jax.training.step import replicate
 from cfm_jax.tuning import imitation, task
@@ -26,17 +27,21 @@ class Pair(NamedTuple):
     """Noisy planes, and their repeat or else the map of their noise's deviation.
 
     Attributes:
+        doubt: How far off that noise's variance is, if this image has the same as most others.
+            Dense texture can make it seem far stronger or weaker.
         cut_from: The whole of `noisy`, if this is a part.
     """
 
     noisy: np.ndarray
     other: np.ndarray
     sigma: float
+    doubt: float = 0.0
     cut_from: np.ndarray | None = None
 
     def cut(self, columns: slice) -> "Pair":
         """Some of the columns."""
-        return Pair(self.noisy[..., columns], self.other[..., columns], self.sigma, self.noisy)
+        noisy, other = self.noisy[..., columns], self.other[..., columns]
+        return self._replace(noisy=noisy, other=other, cut_from=self.noisy)
 
 
 class Lesson(NamedTuple):
@@ -56,7 +61,7 @@ def _joined(shots: list[Shot]) -> Iterator[Shot]:
         alike = [shot for shot in singles if shot.planes.shape == shape]
         sigmas = np.concatenate([shot.level.sigmas for shot in alike])
         level = alike[0].level._replace(scales=sigmas / sigmas[0])
-        yield Shot(np.concatenate([shot.planes for shot in alike]), level)
+        yield alike[0]._replace(planes=np.concatenate([x.planes for x in alike]), level=level)
 
 
 def _independent(planes: np.ndarray, sigma: float) -> np.ndarray:
@@ -85,9 +90,22 @@ def _pairs_of(planes: np.ndarray, sigma: float) -> Iterator[Pair]:
 
 def _repeats(shots: list[Shot]) -> Iterator[Pair]:
     for shot in _joined(shots):
-        for planes, sigma in stacks.find_repeats(*shot):
+        for planes, sigma in stacks.find_repeats(shot.planes, shot.level):
             if min(planes.shape[2:]) >= PATCH:
                 yield from _pairs_of(planes, sigma)
+
+
+def _with_imitated_noise(
+    network: Network, frames: list[tuple[np.ndarray, float]], units: list[float]
+) -> tuple[np.ndarray, list[Pair]]:
+    """The bank of noise, and a pair for each frame with its sigma."""
+    bank, deviations = imitation.imitate(
+        [x for x, _ in frames], lambda i, planes: network.predict_planes(planes, frames[i][1])
+    )
+    variances = np.array([np.mean(x**2) for x in deviations]) * np.square(units)
+    doubts = abs(np.median(variances) / variances - 1)
+    each = zip(frames, deviations, doubts, strict=True)
+    return bank, [Pair(x, deviation, sigma, doubt) for (x, sigma), deviation, doubt in each]
 
 
 def _split(pairs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
@@ -125,10 +143,8 @@ def prepare(material: Material) -> Lesson:
     pairs, bank = list(_repeats(shots)), None
     description = f"{len(pairs)} pairs of repeated frames"
     if len(pairs) < _LEAST_REPEATED * len(frames):
-        bank, deviations = imitation.imitate(
-            [x for x, _ in frames], lambda i, planes: network.predict_planes(planes, frames[i][1])
-        )
-        pairs = [Pair(x, d, sigma) for (x, sigma), d in zip(frames, deviations, strict=True)]
+        units = [shot.unit for shot in shots for _ in shot.planes]
+        bank, pairs = _with_imitated_noise(network, frames, units)
         description = f"{len(pairs)} single images"
     training, held_out = _split(pairs)
     if not training:

@@ -28,10 +28,15 @@ _LARGEST_SIDE, _MOST_FRAMES = 1024, 32
 
 
 class Shot(NamedTuple):
-    """Frames that follow one another, as [frames, channels, height, width] on the 0..1 scale."""
+    """Frames that follow one another, as [frames, channels, height, width] on the 0..1 scale.
+
+    Attributes:
+        unit: The noise in the file's units, over that on this scale.
+    """
 
     planes: np.ndarray
     level: stacks.NoiseLevel
+    unit: float
 
 
 class Material(NamedTuple):
@@ -93,7 +98,10 @@ def _shots(stack: Stack, share: float) -> Iterator[tuple[bool, Shot]]:
                 planes = np.stack([mosaic.phases(x[0, ..., None])[1][None, ..., 0] for x in planes])
             if transform.noise.sigma and min(planes.shape[2:]) >= SMALLEST_SIDE:
                 level = stacks.NoiseLevel.of(transform, planes.shape[2:], np.ones(len(line)))
-                yield transform.white, Shot(planes, level)
+                yield (
+                    transform.white,
+                    Shot(planes, level, transform.noise.sigma / transform.mean_sigma),
+                )
 
 
 def read(denoiser: Denoiser, images: Sequence[Any], channel_axis: ChannelAxis) -> Material:

@@ -20,6 +20,8 @@ from data_pipelines.synthesis.draws import Draws
 from data_pipelines.synthesis.sample import Sample
 
 ADDED = 0.3  # `a`.
+# Too strong an imitation teaches the network to invert the noise; too weak a one, to leave a trace.
+_UNDERSTATED = 0.95
 # A pool holds 0..1, and noise reaches past that.
 LOW, SPAN = -0.5, 2.0
 DEVIATION_SPAN = 0.5
@@ -51,9 +53,9 @@ class Tuning:
             corner = [draws.uniform(0, n - self.patch).astype(int) for n in self.bank.shape[1:]]
             field = jnp.moveaxis(jnp.asarray(self.bank), 0, -1)
             field = jax.lax.dynamic_slice(field, (*corner, 0), noisy.shape)
-            deviation = DEVIATION_SPAN * other
+            deviation = _UNDERSTATED * DEVIATION_SPAN * other
             other = deviation * jnp.where(gray, field[..., :1], field)
-            sigma = jnp.sqrt((1 + ADDED**2) * jnp.mean(deviation**2))
+            sigma = jnp.sqrt((1 + ADDED**2) * jnp.mean(deviation**2)) / _UNDERSTATED
         sigma_map = jnp.full((self.patch, self.patch, 1), self.blind_sigma or sigma)
         return Sample(other, noisy, sigma_map, gray)
 
