@@ -28,13 +28,17 @@ _HOT, _CLIPPING_REACH = 6.0, 2.5
 
 
 class Settings(NamedTuple):
-    """What `assess` is compiled for. Without a `filter`, the input is the reliable image."""
+    """What `assess` is compiled for. Without a `filter`, the input is the reliable image.
+
+    Unless it `chooses_weight`, every cost is zero.
+    """
 
     confidence: models.ConfidenceConfig
     compute: models.Compute
     filter: fusion.Filter | None
     fusion: str
     guided: bool
+    chooses_weight: bool
 
 
 class Context(NamedTuple):
@@ -264,9 +268,11 @@ def assess(
         error = bound = jnp.zeros(block_means(noisy).shape[1:])
     deep = ours if other is None else other
     distance = jnp.zeros_like(error) if other is None else block_means(abs(deep - ours)).mean(0)
-    votes = inside & _box(noisy.shape, *context.core.T)
-    reliable = _reliable(settings.filter, noisy, outliers, context)
-    costs = _costs(settings, reliable, deep, target, jnp.hypot(error, distance), votes)
+    costs = jnp.zeros(len(fusion.CANDIDATES))
+    if settings.chooses_weight:
+        votes = inside & _box(noisy.shape, *context.core.T)
+        reliable = _reliable(settings.filter, noisy, outliers, context)
+        costs = _costs(settings, reliable, deep, target, jnp.hypot(error, distance), votes)
     slope = (
         context.curve.slope(block_means(ours)).mean(0) if context.curve else jnp.ones_like(error)
     )

@@ -143,8 +143,10 @@ def restore_plane(
     gray = len(source.joint.deep) == 1 if source.joint else not other and source.is_gray
     confidence, calibration = network.model.confidence, network.calibration_for(transform.noise)
     reliable_filter = None if name in ENLARGERS else fusion.Filter(name, options.strength)
+    # A blind network has no sigma that could be wrong. What looks like noise after it is texture.
+    chooses = bool(other) or not network.blind
     settings = graph.Settings(
-        confidence.config, network.compute, reliable_filter, options.fusion, options.guided
+        confidence.config, network.compute, reliable_filter, options.fusion, options.guided, chooses
     )
     costs = {}
     uses_sigma = network.uses_sigma and calibration is not None
@@ -187,8 +189,6 @@ def restore_plane(
         if share is not None:
             deep, distance = tiling.run(functools.partial(with_texture, share), tiles)
     factor = calibration and calibration.factor(transform.mean_sigma, gray=len(deep) == 1)
-    # A blind network has no sigma that could be wrong. What looks like noise after it is texture.
-    is_final = network.blind and not other
     return Plane(
         source.pixels,
         source.hidden,
@@ -200,5 +200,5 @@ def restore_plane(
         np.hypot(error, distance),
         _joint_bound(factor * bound, distance) if factor and reliable_filter else None,
         slope * np.float64(transform.unit),
-        1.0 if is_final else best_weight(np.sum([costs[tile] for tile in tiles], 0)),
+        best_weight(np.sum([costs[tile] for tile in tiles], 0)),
     )

@@ -68,26 +68,29 @@ def _terms(predict: Predict, pair: Pair, probes: list[np.ndarray]) -> np.ndarray
 
 
 def verdict(
-    before: np.ndarray, after: np.ndarray, doubt: np.ndarray | float = 0.0
+    before: np.ndarray, after: np.ndarray, doubt: np.ndarray | float = _DOUBT
 ) -> tuple[float, bool]:
     """From two networks' terms: the gain in dB, and whether it is clear of chance and of doubt.
 
     A network that can tell the imitation from the real noise learns to invert it. Stein's estimate
-    would reward that, so inverted noise counts as kept, and much of it voids the estimate.
+    would reward that, so inverted noise counts as kept, and much of it voids the estimate. So
+    does taking much more of the imitation out of the images, while taking less out of them in all.
 
     Args:
-        doubt: Each square's `Pair.doubt`.
+        doubt: How far off the noise that was kept may be, in each square. Zero for repeats.
     """
     distance, kept, variance = before
     less_kept = abs(kept) - abs(after[1])
     gains = distance - after[0] + 2 * less_kept
-    worst = gains - 2 * np.maximum(_DOUBT, doubt) * abs(less_kept)
+    # What is no longer removed may be real noise, even where the imitation still is.
+    worst = gains - 2 * doubt * np.maximum(abs(less_kept), distance - after[0])
     least = worst.mean() - _STANDARD_ERRORS * worst.std() / len(worst) ** 0.5
     # The error itself is a small difference of large terms, and is at least about the noise kept.
     error = max(np.mean(distance + 2 * kept - variance), kept.mean(), 0.02)
     gain = -10 * np.log10(max(1 - gains.mean() / error, 0.1))
-    is_sound = -after[1].clip(max=0).sum() <= _MOST_INVERTED * abs(after[1]).sum()
-    return float(gain), bool(least > 0 and is_sound)
+    inverts = -after[1].clip(max=0).sum() > _MOST_INVERTED * abs(after[1]).sum()
+    tells_apart = after[1].mean() < (1 - _DOUBT) * kept.mean() and after[0].mean() < distance.mean()
+    return float(gain), bool(least > 0 and not (inverts or tells_apart))
 
 
 def _draw(path: Path, pair: Pair, predictors: list[Predict]) -> None:
@@ -123,7 +126,7 @@ def compare(
             else [pair.other * imitation.tiled(bank, pair.noisy, i) for i in starts]
         )
         both = np.array([_terms(as_in_use(x, known, pair), pair, probes) for x in networks])
-        doubts += [pair.doubt] * both.shape[-1]
+        doubts += [max(_DOUBT, pair.doubt) if probes else 0.0] * both.shape[-1]
         terms.append(both / (both[0, 2].mean() + 1e-12))
     shown = max(pairs, key=lambda pair: pair.noisy.std() / pair.sigma)
     _draw(picture, shown, [as_in_use(x, known, shown) for x in networks])
