@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import skimage.data
 from PIL import Image
+from scipy import ndimage
 
 from cfm_jax import models
 
@@ -22,6 +23,11 @@ def picture(height=96, width=112, *, gray=False, left=200):
 
 def noisy(clean, sigma=20, seed=0):
     return clean + sigma * np.random.default_rng(seed).standard_normal(clean.shape)
+
+
+def grainy(clean, sigma, blur, seed=0):
+    grain = ndimage.gaussian_filter(noisy(0.0 * clean, 1, seed), blur)
+    return clean + sigma * grain / grain.std()
 
 
 def to_8_bits(image):

@@ -37,6 +37,8 @@ def test_unknown_noise_is_unbiased_often_correlated_and_sometimes_very_strong():
     neighbours = np.mean(noise[:, 1:] * noise[:, :-1], (1, 2, 3)) / (power + 1e-12)
     assert np.mean(neighbours > 0.3) > 0.3
     assert np.mean(abs(neighbours) < 0.1) > 0.15
+    along = np.mean(noise[:, :, 1:] * noise[:, :, :-1], (1, 2, 3)) / (power + 1e-12)
+    assert np.mean((along > 0.7) & (neighbours < 0.4)) > 0.01
     assert abs(np.median(noise.mean((1, 2, 3)))) < 0.1 / 255
     assert np.mean(power > 10 ** (-16 / 10)) > 0.02
 

@@ -3,20 +3,14 @@
 import numpy as np
 import pytest
 import skimage.data
-from helpers import noisy, psnr, to_8_bits
+from helpers import grainy, noisy, psnr, to_8_bits
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
 
 from cfm_jax.inference import texture
 from data_pipelines.datasets import open_dataset
 
 SIGMAS = st.floats(1e-3, 0.2)
-
-
-def with_grain(clean, sigma, blur):
-    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=clean.shape), blur)
-    return to_8_bits(clean + sigma * grain / grain.std())
 
 
 @given(SIGMAS, st.integers(4, 16))
@@ -35,7 +29,7 @@ def test_borders_and_strong_detail_need_not_lose_any_noise(sigma, columns, elsew
 
 def test_sand_beside_grass_is_mostly_kept_and_its_bound_holds(denoiser, monkeypatch):
     clean = skimage.data.grass()[:256, :256] * 0.6 + 50
-    clean[:, :80] = with_grain(np.full((256, 80), clean.mean()), 14, 0.7)
+    clean[:, :80] = to_8_bits(grainy(np.full((256, 80), clean.mean()), 14, 0.7))
     image = to_8_bits(noisy(clean, 2))
     result = denoiser.restore(image, dtype="float32")
     error = abs(result.image - clean).reshape(32, 8, 32, 8).mean((1, 3))
@@ -50,5 +44,5 @@ def test_sand_beside_grass_is_mostly_kept_and_its_bound_holds(denoiser, monkeypa
 def test_photos_of_granite_and_gravel_get_no_worse(denoiser, data_dir, number, sigma, blur):
     photo = open_dataset("bsds500/val", data_dir)[number].clean()
     clean = photo[:320, :320] @ [0.299, 0.587, 0.114]
-    image = with_grain(clean, sigma, blur)
+    image = to_8_bits(grainy(clean, sigma, blur))
     assert psnr(denoiser(image), clean) > psnr(image, clean) - 0.05

@@ -1,9 +1,10 @@
 import signal
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
-from helpers import assert_refused, noisy, picture, psnr, to_8_bits
+from helpers import assert_refused, grainy, noisy, picture, psnr, to_8_bits
 from scipy import ndimage
 from scipy.signal import welch
 
@@ -12,13 +13,13 @@ from cfm_jax import checkpoints
 from cfm_jax.training import monitor
 from cfm_jax.tuning import check, imitation, lessons, sources, task
 from data_pipelines.files import write_pixels
+from data_pipelines.synthesis.sample import Sample
 
 CLEAN = [ndimage.gaussian_filter(picture(256, 256, gray=True, left=x), 1) for x in (0, 300)]
 
 
 def correlated(clean, seed):
-    grain = ndimage.gaussian_filter(noisy(0 * clean, 1, seed), 0.6)
-    return clean + 10 * grain / grain.std()
+    return grainy(clean, 10, 0.6, seed)
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +160,19 @@ def test_tuning_mends_a_poor_network_and_keeps_its_bound(denoiser, tmp_path):
     assert (tmp_path / "mine/training/before-after.png").is_file()
 
 
-def test_tuning_resumes_and_judges_its_best_weights(untrained, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(("kept", "inverted"), [(0.2, 0), (-0.1, 1)])
+def test_validation_measures_inverted_noise(singles, kept, inverted):
+    tuning, rng = singles[1].task, np.random.default_rng(0)
+    imitated, image = rng.normal(0, 0.05, (2, 3, 64, 64, 3)).astype("f4")
+    batch = tuning.prepare({}, Sample(imitated, image, 0 * image[..., :1], np.zeros(3, bool)))
+    figures = jax.device_get(tuning.report(lambda x, _: kept * x, batch)[0])
+    assert figures["kept"].shape == (12,)
+    assert figures["kept"].mean() == pytest.approx(kept, rel=1e-3)
+    assert tuning.conclude(figures)["inverted"] == inverted
+
+
+@pytest.mark.parametrize("last", [{"error": 1.2}, {"error": 1.0, "inverted": 0.1}])
+def test_tuning_resumes_and_judges_its_best_weights(untrained, tmp_path, monkeypatch, capsys, last):
     images, stepped = [noisy(x, seed=i) for i, x in enumerate(CLEAN)], monitor.Monitor.stepped
 
     def interrupting(self, step, *figures):
@@ -171,7 +184,7 @@ def test_tuning_resumes_and_judges_its_best_weights(untrained, tmp_path, monkeyp
         judged.append(trained.provenance["step"])
         return compare(before, trained, *rest)
 
-    judged, compare, rising = [], check.compare, iter([{"error": 1.1}, {"error": 1.2}])
+    judged, compare, rising = [], check.compare, iter([{"error": 1.1}, last])
     monkeypatch.setattr(monitor.Monitor, "stepped", interrupting)
     monkeypatch.setattr(check, "compare", comparing)
     monkeypatch.setattr(task.Tuning, "conclude", lambda *_: next(rising))

@@ -61,7 +61,7 @@ class Monitor:
             draft.write_text(json.dumps(self._rows, indent=1))
         figure = Figure((4.5 * len(row), 3.5), layout="constrained")
         for axes, name in zip(figure.subplots(1, len(row)), row, strict=True):
-            axes.plot([r["step"] for r in self._rows], [r[name] for r in self._rows], ".-")
+            axes.plot([r["step"] for r in self._rows], [r.get(name) for r in self._rows], ".-")
             axes.set(xlabel="step", title="training loss" if name == "loss" else f"held-out {name}")
         figure.savefig(self._folder / "curve.png")
         shown = slice(None, None, -(-len(pictures[0]) // 12))

@@ -11,7 +11,7 @@ from cfm_jax import checkpoints, models, runtime
 from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.training import loop, monitor
 from cfm_jax.training.settings import Settings
-from cfm_jax.tuning import check, lessons, sources
+from cfm_jax.tuning import check, lessons, sources, task
 from data_pipelines.errors import InputError
 from data_pipelines.stack import ChannelAxis
 
@@ -33,10 +33,16 @@ class Outcome(NamedTuple):
     from_repeats: bool
 
 
+def _rank(checkpoint: checkpoints.Checkpoint) -> tuple[bool, float]:
+    """Inverting the imitated noise lowers the error without doing any good."""
+    figures = checkpoint.provenance["validation"]
+    return figures.get("inverted", 0) > task.MOST_INVERTED, figures["error"]
+
+
 def _keep_best(path: Path, new: checkpoints.Checkpoint) -> None:
     """A few images are soon learnt by heart, so the last weights need not be the best."""
     rivals = [checkpoints.restore(path), new] if path.exists() else [new]
-    if min(rivals, key=lambda x: x.provenance["validation"]["error"]) is new:
+    if min(rivals, key=_rank) is new:
         checkpoints.save(path, new, overwrite=True)
 
 

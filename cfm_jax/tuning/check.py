@@ -17,8 +17,7 @@ from cfm_jax.tuning.lessons import Lesson, Pair
 
 _DOUBT = 0.15  # How far off the imitated noise's variance may be, in any one square.
 _STANDARD_ERRORS = 2
-_MOST_INVERTED = 0.03  # Of the noise that the tuned network keeps.
-_SQUARE, _MOST_PAIRS = 32, 32
+_MOST_PAIRS = 32
 _PROBES = 4  # How many fields of imitated noise measure the noise that a network keeps.
 
 # Denoises planes that have the noise of one pair.
@@ -46,12 +45,6 @@ def as_in_use(network: Network, known: Network, pair: Pair) -> Predict:
     return whitened
 
 
-def _square_means(planes: np.ndarray) -> np.ndarray:
-    rows, columns = (n // _SQUARE for n in planes.shape[1:])
-    whole = planes[:, : rows * _SQUARE, : columns * _SQUARE]
-    return whole.reshape(-1, rows, _SQUARE, columns, _SQUARE).mean((0, 2, 4)).ravel()
-
-
 def _terms(predict: Predict, pair: Pair, probes: list[np.ndarray]) -> np.ndarray:
     """For each square: the squared distance from the target, and the noise that was kept.
 
@@ -60,11 +53,13 @@ def _terms(predict: Predict, pair: Pair, probes: list[np.ndarray]) -> np.ndarray
     """
     deep = predict(pair.noisy)
     if not probes:
-        distance = _square_means((deep - pair.other) ** 2)
-        return np.array([distance, 0 * distance, _square_means((pair.noisy - pair.other) ** 2) / 2])
+        distance = task.square_means((deep - pair.other) ** 2)
+        return np.array(
+            [distance, 0 * distance, task.square_means((pair.noisy - pair.other) ** 2) / 2]
+        )
     kept = [noise * (predict(pair.noisy + task.ADDED * noise) - deep) for noise in probes]
     parts = (deep - pair.noisy) ** 2, np.mean(kept, 0) / task.ADDED, np.mean(np.square(probes), 0)
-    return np.array(list(map(_square_means, parts)))
+    return np.array(list(map(task.square_means, parts)))
 
 
 def verdict(
@@ -88,7 +83,7 @@ def verdict(
     # The error itself is a small difference of large terms, and is at least about the noise kept.
     error = max(np.mean(distance + 2 * kept - variance), kept.mean(), 0.02)
     gain = -10 * np.log10(max(1 - gains.mean() / error, 0.1))
-    inverts = -after[1].clip(max=0).sum() > _MOST_INVERTED * abs(after[1]).sum()
+    inverts = task.inverted_share(after[1]) > task.MOST_INVERTED
     tells_apart = after[1].mean() < (1 - _DOUBT) * kept.mean() and after[0].mean() < distance.mean()
     return float(gain), bool(least > 0 and not (inverts or tells_apart))
 

@@ -6,6 +6,7 @@ independent (Recorrupted-to-Recorrupted, Pang et al. 2021).
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,21 @@ _UNDERSTATED = 0.95
 # A pool holds 0..1, and noise reaches past that.
 LOW, SPAN = -0.5, 2.0
 DEVIATION_SPAN = 0.5
+SQUARE = 32  # The side of the squares in which the noise that a network keeps is measured.
+MOST_INVERTED = 0.03
+
+
+def square_means(planes: Any) -> Any:
+    """The mean of each whole square of [..., channels, height, width], in one row."""
+    *_, channels, height, width = planes.shape
+    rows, columns = height // SQUARE, width // SQUARE
+    whole = planes[..., : rows * SQUARE, : columns * SQUARE]
+    return whole.reshape(-1, channels, rows, SQUARE, columns, SQUARE).mean((1, 3, 5)).ravel()
+
+
+def inverted_share(kept: np.ndarray) -> float:
+    """How much of the imitated noise that squares kept has come out with the wrong sign."""
+    return float(-kept.clip(max=0).sum() / (abs(kept).sum() or 1))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,7 +100,15 @@ class Tuning:
 
     def report(self, network: Network, batch: Sample) -> tuple[dict[str, Array], list[Array]]:
         deep = denoised(network, batch, self.channels)
-        return {"error": self._errors(deep, batch)}, [batch.noisy, deep]
+        figures = {"error": self._errors(deep, batch)}
+        if self.bank is not None:  # The batch's halves differ only in the imitated noise's sign.
+            added, moved = (jnp.subtract(*jnp.split(x, 2)) for x in (batch.noisy, deep))
+            kept = added * moved / (jnp.mean(added**2, (1, 2, 3), keepdims=True) + 1e-12)
+            figures["kept"] = square_means(jnp.moveaxis(kept, -1, 1))
+        return figures, [batch.noisy, deep]
 
     def conclude(self, held_out: dict[str, np.ndarray]) -> dict[str, float]:
-        return {"error": float(held_out["error"].mean())}
+        figures = {"error": float(held_out["error"].mean())}
+        if "kept" in held_out:
+            figures["inverted"] = inverted_share(held_out["kept"])
+        return figures

@@ -55,6 +55,14 @@ def correlated(draws: Draws, normal: Array, gray: Array) -> Array:
     return unit_variance(mix(ycc, FROM_YCC * strengths[None, :]))
 
 
+def streaks(draws: Draws, normal: Array) -> Array:
+    """Unit noise smeared along rows, or less often along columns, as a slow amplifier leaves."""
+    down, across = draws.uniform(0.2, 0.6), draws.log_uniform(0.9, 3.5)
+    smeared = unit_variance(blur(normal, down, across / down))
+    smeared = unit_variance(smeared + draws.uniform(0, 0.7) ** 2 * normal[::-1])
+    return draws.sometimes(0.75, smeared, smeared.swapaxes(0, 1))
+
+
 def chroma_blotches(draws: Draws, normal: Array) -> Array:
     """Unit noise in colour alone, in blotches of 6 to 20 pixels."""
     blotches = blur(normal[::-1, ::-1, 1:], draws.log_uniform(2.5, 8))

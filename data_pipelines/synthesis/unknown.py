@@ -22,7 +22,7 @@ from data_pipelines.synthesis.sample import Sample, add_flat_border, to_8_bits
 _WHITE, _CORRELATED, _SENSOR, _DETECTOR = range(4)
 # For each of those: its share, and how often it is gray, fluorescent and compressed.
 _SHARES = (0.12, 0.28, 0.3, 0.3)
-_GRAY = (0.4, 0.3, 0.08, 0.85)
+_GRAY = (0.4, 0.4, 0.08, 0.85)
 _FLUORESCENT = (0.15, 0.25, 0.08, 0.75)
 _COMPRESSED = (0.15, 0.35, 0.55, 0.03)
 
@@ -59,7 +59,9 @@ def _noise(draws: Draws, clean: Array, kind: Array, gray: Array, zoom: Array) ->
     usual = draws.sometimes(0.22, draws.log_uniform(15, 50), draws.log_uniform(1.2, 20))
     sigma = jnp.where(kind == _WHITE, draws.log_uniform(1.5, 80), usual) / 255
     sigma *= draws.sometimes(0.1, fields.smooth_map(draws, size), 1.0)
-    shaped = jnp.where(kind == _WHITE, normal, fields.correlated(draws, normal, gray))
+    round_grain, streaks = fields.correlated(draws, normal, gray), fields.streaks(draws, normal)
+    shaped = draws.sometimes(jnp.where(gray, 0.3, 0.05), streaks, round_grain)
+    shaped = jnp.where(kind == _WHITE, normal, shaped)
     shaped = jnp.where(zoom > 1, patches.resample(shaped, size, zoom), shaped)
     shaped *= _signal_dependence(draws, clean)
     noise = sigma * jnp.where(kind == _SENSOR, sensor_noise(draws, clean, normal), shaped)
