@@ -56,17 +56,26 @@ def test_an_image_that_seems_far_noisier_than_the_rest_is_doubted(denoiser):
     images[2] = 3 * correlated(images[2], 7) / 2
     pairs = lessons.prepare(sources.read(denoiser, images, "auto")).held_out
     assert [pair.doubt > 0.5 for pair in pairs] == [False, False, True]
-    before, after = np.array([[[0.25], [0.5], [1]], [[0.9], [0.05], [1]]])
+    before, after = np.array([[[0.25], [0.5], [1]], [[0.95], [0.05], [1]]])
     assert check.verdict(before, after)[1]
     assert not check.verdict(before, after, pairs[2].doubt)[1]
 
 
 def test_the_check_refuses_a_network_that_tells_the_imitation_from_the_noise():
     before = np.array([[0.25], [0.5], [1]])
-    assert check.verdict(before, np.array([[0.9], [0.02], [1]]))[1]
-    assert not check.verdict(before, np.array([[0.9], [-0.02], [1]]))[1]
-    assert not check.verdict(before, np.array([[0.2], [0.3], [1]]))[1]
-    assert not check.verdict(before, np.array([[0.05], [0.58], [1]]))[1]
+    assert check.verdict(before, np.array([[0.98], [0.02], [1]]))[1]
+    assert not check.verdict(before, np.array([[0.98], [-0.02], [1]]))[1]
+    before = np.array([[0.9], [0.5], [1]])
+    assert not check.verdict(before, np.array([[0.8], [0.3], [1]]))[1]
+    assert not check.verdict(before, np.array([[0.7], [0.58], [1]]))[1]
+
+
+def test_the_check_refuses_an_error_too_small_to_be_true():
+    """The figures are from photon noise, on which the tuned network lost 1.3 dB."""
+    before, after = np.array([[[0.952], [0.054], [1]], [[0.853], [0.078], [1]]])
+    assert not check.verdict(before, after)[1]
+    detail = np.array([[0.05], [0], [0]])
+    assert check.verdict(before + detail, after + detail)[1]
 
 
 def test_a_clipped_area_does_not_inflate_the_imitated_noise(denoiser):

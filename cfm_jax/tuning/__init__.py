@@ -34,9 +34,12 @@ class Outcome(NamedTuple):
 
 
 def _rank(checkpoint: checkpoints.Checkpoint) -> tuple[bool, float]:
-    """Inverting the imitated noise lowers the error without doing any good."""
+    """Inverting the imitated noise lowers the error without doing any good.
+
+    Half of what the check allows leaves room for its own measure, which differs a little.
+    """
     figures = checkpoint.provenance["validation"]
-    return figures.get("inverted", 0) > task.MOST_INVERTED, figures["error"]
+    return figures.get("inverted", 0) > task.MOST_INVERTED / 2, figures["error"]
 
 
 def _keep_best(path: Path, new: checkpoints.Checkpoint) -> None:

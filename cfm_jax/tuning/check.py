@@ -85,7 +85,11 @@ def verdict(
     gain = -10 * np.log10(max(1 - gains.mean() / error, 0.1))
     inverts = task.inverted_share(after[1]) > task.MOST_INVERTED
     tells_apart = after[1].mean() < (1 - _DOUBT) * kept.mean() and after[0].mean() < distance.mean()
-    return float(gain), bool(least > 0 and not (inverts or tells_apart))
+    # A good denoiser errs by about the noise that it keeps. Far less is a fault of the estimate.
+    too_good = np.mean(after[0] + 2 * abs(after[1]) - variance) < abs(after[1]).mean() / 3
+    return float(gain), bool(
+        least > 0 and not (inverts or tells_apart or (kept.any() and too_good))
+    )
 
 
 def _draw(path: Path, pair: Pair, predictors: list[Predict]) -> None:
