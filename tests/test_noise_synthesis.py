@@ -6,6 +6,7 @@ from scipy import stats
 
 from data_pipelines.datasets import Example, Kind, generated
 from data_pipelines.datasets.pool import Pools, survey
+from data_pipelines.synthesis.camera import demosaic, reduce_noise
 from data_pipelines.synthesis.detector import photon_counts
 from data_pipelines.synthesis.draws import Draws
 from data_pipelines.synthesis.known import known_noise
@@ -73,3 +74,22 @@ def test_photon_counts_follow_scipys_poisson(mean):
     quantiles = np.linspace(0.001, 0.999, 999)
     counts = jax.jit(photon_counts)(np.full(999, mean), stats.norm.ppf(quantiles))
     assert np.mean(counts == stats.poisson.ppf(quantiles, mean)) > 0.98
+
+
+def test_a_cameras_filter_leaves_specks_in_plain_areas_and_more_noise_on_detail():
+    rng = np.random.default_rng(0)
+    noise, scene = rng.normal(size=(2, 64, 64, 1)).astype("f4")
+    scene *= 30 * (np.arange(64) >= 32)[:, None, None]
+    keys = jax.random.split(jax.random.key(0), 16)
+    left = np.asarray(jax.vmap(lambda key: reduce_noise(Draws(key), noise, scene))(keys))
+    plain, detailed = left[:, :28], left[:, 36:]
+    assert plain.std() < 0.7 < 0.8 < detailed.std() < 1
+    assert stats.kurtosis(plain, (1, 2, 3)).mean() > 0.2
+
+
+def test_demosaicking_keeps_each_sites_own_value_and_adds_no_bias():
+    noise = np.random.default_rng(0).normal(size=(64, 64, 3)).astype("f4")
+    keys = jax.random.split(jax.random.key(0), 8)
+    made = np.asarray(jax.vmap(lambda key: demosaic(Draws(key), noise))(keys))
+    assert (np.isclose(made, noise[None], atol=1e-5).sum(-1) >= 1).all()
+    assert abs(made.mean()) < 0.03

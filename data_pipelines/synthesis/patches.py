@@ -101,13 +101,13 @@ def cut_pair(draws: Draws, pool: Pool, size: int, transpose: bool = True) -> tup
 
 
 def add_stars(draws: Draws, patch: Array, share: float | Array) -> Array:
-    """Gives a `share` of patches sparse, sharp points of light, which are easily taken for noise.
+    """Gives a `share` of patches sharp points of light, which are easily taken for noise.
 
     Half of those patches are also dimmed, as a night sky or an empty slide is.
     """
     chance, size = jax.random.uniform(draws.key(), (2, len(patch), len(patch), 1))
-    points = (chance < draws.log_uniform(2e-4, 4e-3)) * 2 ** (draws.uniform(0, 3) * (size - 0.5))
-    width = draws.log_uniform(0.45, 1.3)
+    points = (chance < draws.log_uniform(3e-4, 2.5e-2)) * 2 ** (draws.uniform(0, 3) * (size - 0.5))
+    width = draws.log_uniform(0.35, 1.3)
     stars = fields.blur(points, width) * 2 * jnp.pi * width**2 * draws.log_uniform(0.04, 0.7)
     sky = draws.sometimes(0.5, draws.uniform(0, 0.2) + draws.uniform(0, 0.4) ** 2 * patch, patch)
     tint = draws.sometimes(0.4, jax.random.uniform(draws.key(), (1, 1, 3), minval=0.2), 1.0)

@@ -21,8 +21,8 @@ from data_pipelines.synthesis.sample import Sample, add_flat_border, to_8_bits
 
 _WHITE, _CORRELATED, _SENSOR, _DETECTOR = range(4)
 # For each of those: its share, and how often it is gray, fluorescent and compressed.
-_SHARES = (0.12, 0.28, 0.3, 0.3)
-_GRAY = (0.4, 0.4, 0.08, 0.85)
+_SHARES = (0.1, 0.2, 0.42, 0.28)
+_GRAY = (0.4, 0.4, 0.12, 0.85)
 _FLUORESCENT = (0.15, 0.25, 0.08, 0.75)
 _COMPRESSED = (0.15, 0.35, 0.55, 0.03)
 
@@ -41,7 +41,8 @@ def _scene(draws: Draws, pool: Pool, size: int, gray: Array, glowing: Array, zoo
     glow = fields.blur(glow / (glow.max() + 0.04), draws.log_uniform(0.3, 1.6))
     glow = draws.uniform(0, 0.35) ** 2 + draws.log_uniform(0.18, 1.3) * glow
     exposure = draws.sometimes(0.4, draws.log_uniform(0.2, 1.7), 1.0)
-    scene = patches.add_stars(draws, jnp.where(glowing, glow, clean * exposure), 0.08)
+    scene = jnp.where(glowing, glow, clean * exposure)
+    scene = patches.add_stars(draws, scene, jnp.where(glowing, 0.18, 0.06))
     return jnp.where(gray, luma(scene), scene)
 
 
@@ -57,6 +58,7 @@ def _signal_dependence(draws: Draws, clean: Array) -> Array:
 def _noise(draws: Draws, clean: Array, kind: Array, gray: Array, zoom: Array) -> Array:
     size, normal = len(clean), draws.normal(clean.shape)
     usual = draws.sometimes(0.22, draws.log_uniform(15, 50), draws.log_uniform(1.2, 20))
+    usual = draws.sometimes(0.5 * (kind == _SENSOR), draws.log_uniform(3, 14), usual)
     sigma = jnp.where(kind == _WHITE, draws.log_uniform(1.5, 80), usual) / 255
     sigma *= draws.sometimes(0.1, fields.smooth_map(draws, size), 1.0)
     round_grain, streaks = fields.correlated(draws, normal, gray), fields.streaks(draws, normal)
@@ -64,7 +66,7 @@ def _noise(draws: Draws, clean: Array, kind: Array, gray: Array, zoom: Array) ->
     shaped = jnp.where(kind == _WHITE, normal, shaped)
     shaped = jnp.where(zoom > 1, patches.resample(shaped, size, zoom), shaped)
     shaped *= _signal_dependence(draws, clean)
-    noise = sigma * jnp.where(kind == _SENSOR, sensor_noise(draws, clean, normal), shaped)
+    noise = jnp.where(kind == _SENSOR, sensor_noise(draws, clean, normal, sigma), sigma * shaped)
     noise = jnp.where(kind == _DETECTOR, detector_noise(draws, clean, normal, gray), noise)
     blotchy = ~gray & ((kind == _CORRELATED) | (kind == _SENSOR))
     blotches = draws.sometimes(0.25 * blotchy, draws.uniform(0.05, 0.45), 0.0)
@@ -103,7 +105,7 @@ def simulated_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
 
 def textured(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     """Gravel, fur or foliage, with little noise or none. It is rare, and looks like noise."""
-    is_gray = draws.chance(1.0 if gray else 0.75)
+    is_gray = draws.chance(1.0 if gray else 0.5)
     clean = patches.recolour(draws, patches.cut_texture(draws, pool, size), is_gray)
     clean = draws.sometimes(0.5, (clean - clean.min()) / (jnp.ptp(clean) + 0.05), clean)
     noise = _noise(draws, clean, draws.index(_SHARES), is_gray, jnp.array(1.0))
