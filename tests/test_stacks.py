@@ -239,3 +239,10 @@ def test_the_axis_whose_planes_are_alike_is_chosen(denoiser):
 @pytest.mark.parametrize("value", ["-1", "2.5", "many", "1000"])
 def test_bad_neighbours_are_refused(cfm, value):
     assert_refused(cfm("denoise", "a.png", f"--neighbours={value}"), "neighbours")
+
+
+def test_slightly_correlated_photon_noise_is_averaged_out(denoiser):
+    clean = 4 + 0.6 * still()
+    noise = 3 * counted(clean / 3) - clean
+    smeared = ndimage.convolve1d(noise, [0.1, 1, 0.1], -1)
+    assert gain(denoiser, clean, to_8_bits(clean + smeared)) > 4
