@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import rawpy
@@ -60,7 +61,7 @@ class Camera:
     def _expose(self, mosaic: np.ndarray, rng: np.random.Generator) -> io.BytesIO:
         counts = rng.poisson(mosaic) + rng.normal(0, _READ_NOISE, mosaic.shape)
         values = (counts / self.electrons * (_WHITE - _BLACK) + _BLACK).clip(0, _WHITE)
-        tags = [
+        tags: list[Any] = [
             ("CFARepeatPatternDim", "H", 2, (2, 2)),
             ("CFAPattern", "B", 4, (0, 1, 1, 2)),
             ("DNGVersion", "B", 4, (1, 4, 0, 0)),

@@ -29,7 +29,7 @@ def _green_along_edges(mosaic: Array, scene: Array | float) -> Array:
         slope = jnp.roll(seen, 1, axis) - jnp.roll(seen, -1, axis)
         bend = 2 * seen - jnp.roll(seen, 2, axis) - jnp.roll(seen, -2, axis)
         changes.append(abs(slope) + abs(bend))
-    return jnp.where(changes[0] < changes[1], *estimates)
+    return jnp.where(changes[0] < changes[1], estimates[0], estimates[1])
 
 
 def demosaic(draws: Draws, field: Array, scene: Array | float = 0.0) -> Array:
