@@ -107,21 +107,14 @@ def test_starting_from_another_kind_of_network_is_refused(cfm, photos, untrained
 
 
 def test_the_paper_recipe_goes_through_both_phases(cfm, photos):
-    narrow = ["image_widths=[8,8]", "condition_widths=[4,4]", "modules=[1,1]", "operations=1"]
-    arguments = [
-        "--preset",
-        "paper",
-        "--config",
-        *narrow,
-        "--patch",
-        16,
-        "--batch",
-        8,
-        "--rate",
-        0.015,
-    ]
-    status, _, err = cfm("train", *arguments, "--data", photos, "--steps", 6800, "--out", "run")
-    assert (status, "step 6000: folding BatchNorm" in err) == (0, True)
+    # From the paper's random start, thousands of steps would go on learning to do nothing.
+    config = models.CFMNetConfig(3, (8, 8), (4, 4), (1, 1), 1)
+    variables = jax.tree.map(np.array, models.initialise(config, jax.random.key(0)))
+    variables["params"]["tail"]["kernel"][:] = 0
+    checkpoints.save("idle", checkpoints.Checkpoint(config, variables))
+    arguments = "--init=idle", "--recipe=paper", "--patch=16", "--batch=8", "--rate=0.015"
+    status, _, err = cfm("train", *arguments, "--data", photos, "--steps=850", "--out=run")
+    assert (status, "step 750: folding BatchNorm" in err) == (0, True)
     trained = checkpoints.restore("run")
     assert not trained.config.batch_norm
     image = noisy(picture(), 40)
