@@ -25,6 +25,9 @@ def pytest_configure(config):
         os.environ["CFM_CACHE_DIR"] = folder.name
     # Much of the tests' time goes on compiling graphs that run only a few times.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+    # Each worker has a core, so more threads would only spin. Workers inherit these.
+    if config.getoption("numprocesses", None):
+        os.environ.update(PJRT_NPROC="1", OPENBLAS_NUM_THREADS="1")
     runtime.use_compilation_cache()
 
 
