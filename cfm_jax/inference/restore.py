@@ -81,7 +81,8 @@ class Input:
         """A part of the plane as the networks see it: without banding, and on the 0..1 scale."""
         pixels = self.pixels[window][..., : 1 if gray else None]
         if self.level_bands:
-            pixels = np.where(self.transform.holes(pixels), pixels, pixels - self._offsets[window])
+            levelled = pixels - self._offsets[window]
+            pixels = np.where(self.transform.holes(pixels), pixels, levelled)
         return self.transform.planes(pixels, None if self.hidden is None else self.hidden[window])
 
 

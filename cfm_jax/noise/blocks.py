@@ -98,7 +98,8 @@ def levels_of(blocks: np.ndarray) -> Levels:
 
 def smallest_step(blocks: np.ndarray) -> float:
     """The least difference between two values of a block: 1 in 8-bit data, or one photon."""
-    steps = np.diff(np.sort(blocks[:: -(-len(blocks) // 500)], axis=2), axis=2)
+    sample = blocks[:: -(-len(blocks) // 500)]
+    steps = np.diff(np.sort(sample, axis=2), axis=2)
     return float(np.quantile(steps[steps > 0], 0.02)) if steps.any() else 0.0
 
 

@@ -20,7 +20,8 @@ def _mismatch_ratio(earlier: np.ndarray, later: np.ndarray, step: np.ndarray) ->
     """The variance of two frames' difference if the later is moved by `step`, over that if not."""
     margins, size = abs(step), np.array(earlier.shape)
     inner, moved = (tuple(map(slice, margins - x, size - margins - x)) for x in (0, step))
-    with_step, without = (np.var(earlier[inner] - later[box]) + 1e-20 for box in (moved, inner))
+    differences = (earlier[inner] - later[box] for box in (moved, inner))
+    with_step, without = (x.var() + 1e-20 for x in differences)
     return float(with_step / without)
 
 

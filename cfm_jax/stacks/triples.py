@@ -29,7 +29,8 @@ def _average_alike(deep: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
     total, count = deep.copy(), np.ones_like(deep)
     for apart in range(1, min(_REACH + 1, len(deep))):
         later, earlier = slice(apart, None), slice(None, -apart)
-        tolerance = per_frame(_ALIKE * np.minimum(sigmas[later], sigmas[earlier]))
+        lesser = np.minimum(sigmas[later], sigmas[earlier])
+        tolerance = per_frame(_ALIKE * lesser)
         weight = np.exp(-blur(blur(((deep[later] - deep[earlier]) / tolerance) ** 2, 1), 2))
         for one, other in ((later, earlier), (earlier, later)):
             total[one] += weight * deep[other]

@@ -41,10 +41,13 @@ def _flat_squares(deep: np.ndarray) -> list[np.ndarray]:
 def _shortfall(noisy: np.ndarray, deep: np.ndarray, flat: list[np.ndarray]) -> float:
     """The fine noise in the flat squares, over what the network took out of them."""
     squares = np.concatenate(flat)
-    before, taken = (
-        np.median(np.diff(np.diff(_windows(x)[squares], axis=2), axis=3).std((1, 2, 3)))
-        for x in (noisy, noisy - deep)
-    )
+
+    def fine_noise(planes: np.ndarray) -> np.floating:
+        steps = np.diff(_windows(planes)[squares], axis=2)
+        deviations = np.diff(steps, axis=3).std((1, 2, 3))
+        return np.median(deviations)
+
+    before, taken = fine_noise(noisy), fine_noise(noisy - deep)
     return float(np.clip(before / (taken + 1e-12), 1, 3))
 
 
