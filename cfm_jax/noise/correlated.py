@@ -60,8 +60,7 @@ def _measured_again(noise: Noise, levels: Levels, blocks: np.ndarray) -> Noise |
     points = curve.points(power / flat, band, 0.0, signal, unclipped, unclipped)
     terms = curve.fit(points, 0.0)
     fitted = np.polyval(terms[::-1], signal)
-    floor = min(point.variance for point in points) / 2
-    variance = np.maximum(fitted, floor)
+    variance = np.maximum(fitted, curve.least_variance(points))
     flat = _flat_power(evened := power / variance[..., None])
     energies = (evened[:, 0] / flat)[:, spectrum.FREQUENCY >= 3].mean(1)
     correlation = spectrum.correlation(flat[None])

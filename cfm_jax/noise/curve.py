@@ -96,6 +96,11 @@ def restored(found: list[Point], *, below: bool) -> list[Point]:
     ]
 
 
+def least_variance(found: list[Point]) -> float:
+    """A floor for a fitted curve, which may fall to zero where there are no points."""
+    return min(point.variance for point in found) / 2
+
+
 def with_better(found: list[Point], better: list[Point]) -> list[Point]:
     """`better` points take the place of any that hold detail, but for the darkest."""
     darkest, *rest = sorted(found)

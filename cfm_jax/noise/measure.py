@@ -66,7 +66,7 @@ def _noise_of(blocks: np.ndarray, levels: Levels, from_sensor: bool) -> Noise:
     # The spectrum comes from the blocks that clipping touched least, each at the same variance.
     cut = (below * clipped + above).max(1)
     kept = cut <= max(0.02, np.quantile(cut, 0.5))
-    measured = np.maximum(variance[kept, :, None], min(point.variance for point in points) / 2)
+    measured = np.maximum(variance[kept, :, None], curve.least_variance(points))
     evened = coefficients[kept] / np.sqrt(measured, dtype=np.float32)
     power = (spectrum.LUMA_AND_CHROMA @ evened if blocks.shape[1] == 3 else evened) ** 2
     flat, chosen = spectrum.flattest(power, max(_FEWEST_BLOCKS, len(power) // 12))
