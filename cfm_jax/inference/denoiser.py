@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 
 from cfm_jax import checkpoints, models, runtime
 from cfm_jax.checkpoints import Checkpoint
-from cfm_jax.inference import blocks
+from cfm_jax.inference import blocks, texture
 from cfm_jax.inference.finished import Finished
 from cfm_jax.inference.network import Model, Network, Source
 from cfm_jax.inference.options import ENLARGERS, Options, is_auto
@@ -128,6 +128,7 @@ class Denoiser:
         )
         self._arguments = model, confidence, tuned, other
         self._decorate: Callable[[Predictor], Predictor] = lambda predictor: predictor
+        self._find_texture: texture.Finder = texture.share_to_put_back
         if not is_auto(model):
             self.network()
 
@@ -172,6 +173,12 @@ class Denoiser:
         other._decorate = decorate
         return other
 
+    def with_texture_finder(self, find: texture.Finder) -> "Denoiser":
+        """A copy that calls `find` in place of `texture.share_to_put_back`."""
+        other = copy.copy(self)
+        other._find_texture = find
+        return other
+
     def pipeline(
         self, stack: Stack, options: Options, deep: Stack | None = None, plan: Plan | None = None
     ) -> Pipeline:
@@ -187,8 +194,9 @@ class Denoiser:
         def predictors_for(transform: Transform) -> Predictors:
             network, spectrum = self.network(transform.white), transform.spectrum
             used = network if spectrum is None else self.network()
-            estimate = used.predictor(best=options.best, spectrum=spectrum)
-            return Predictors(network, guess or self._decorate(estimate), used.name, other)
+            own = used.predictor(best=options.best, spectrum=spectrum)
+            estimate = guess or self._decorate(own)
+            return Predictors(network, estimate, used.name, self._find_texture, other)
 
         remove = self._removed_blindly
         return Pipeline(stack, options, predictors_for, remove, own_result=other is None, plan=plan)

@@ -15,7 +15,7 @@ from jax import Array
 from cfm_jax import fusion, models
 from cfm_jax.barrier import materialize
 from cfm_jax.confidence.inputs import network_inputs
-from cfm_jax.inference import compiled
+from cfm_jax.inference import compiled, texture
 from cfm_jax.inference.tiling import mirrored
 from cfm_jax.models.confidence import BLOCK, confidence_of
 from cfm_jax.models.layers import within
@@ -76,8 +76,7 @@ class Assessment(NamedTuple):
         bound: Its 90% quantile, before calibration.
         distance: How far `deep` is from that image.
         slope: The size of a step on the 0..1 scale, in units of the transform.
-        removed: The mean square of what our network removed.
-        variance: That of the noisy image; zero where it is not the picture.
+        described: See `texture.describe_blocks`.
         costs: The predicted squared error at each candidate weight. It adds up over tiles.
     """
 
@@ -86,8 +85,7 @@ class Assessment(NamedTuple):
     bound: Array
     distance: Array
     slope: Array
-    removed: Array
-    variance: Array
+    described: Array
     costs: Array
 
 
@@ -276,10 +274,8 @@ def assess(
     slope = (
         context.curve.slope(block_means(ours)).mean(0) if context.curve else jnp.ones_like(error)
     )
-    variance = block_means(noisy**2).mean(0) - (block_means(noisy) ** 2).mean(0)
-    variance *= block_means(1.0 * inside[:1])[0] > 0.9
-    removed = block_means(jnp.where(inside, noisy - ours, 0) ** 2).mean(0)
-    return Assessment(deep, error, bound, distance, slope, removed, variance, costs)
+    described = texture.describe_blocks(noisy, ours, error, inside)
+    return Assessment(deep, error, bound, distance, slope, described, costs)
 
 
 @compiled.step(static=0)

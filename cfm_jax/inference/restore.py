@@ -33,12 +33,14 @@ class Predictors(NamedTuple):
         network: Our network, for its confidence network and its settings.
         estimate: Gives our estimate of the clean image: as a rule, `network` itself.
         name: That of the network in `estimate`.
+        find_texture: See `texture.share_to_put_back`.
         other: Gives the deep image, if that is not our estimate.
     """
 
     network: Network
     estimate: Predictor
     name: str
+    find_texture: texture.Finder
     other: Predictor | None = None
 
     def tiles(self, size: tuple[int, ...], frames: int) -> list[tiling.Tile]:
@@ -136,7 +138,7 @@ def restore_plane(
         progress: Hears of pixels done.
         frames: How many planes of this size there are, which can share a tile shape.
     """
-    (network, estimate, model, other), transform = predictors, source.transform
+    (network, estimate, model, find_texture, other), transform = predictors, source.transform
     size, name = source.pixels.shape[:2], options.filter or FILTERS[0]
     if not (other or transform.noise.sigma):
         progress(size[0] * size[1])
@@ -175,19 +177,20 @@ def restore_plane(
         sigma_map = tile.cut_map(transform.sigma)
         ours = tile.cut(source.joint.deep) if source.joint else estimate(noisy, sigma_map, place)
         predicted = ours, other and other(planes, sigma_map, place)
-        *outputs, tile_costs = graph.assess(settings, weights, noisy, outliers, *predicted, context)
-        costs[tile] = np.asarray(tile_costs)
+        assessed = graph.assess(settings, weights, noisy, outliers, *predicted, context)
+        *outputs, described, costs[tile] = map(np.asarray, assessed)
         progress(tile.core_pixels)
-        return outputs
+        return [*outputs, *described]
 
     def with_texture(share: np.ndarray, tile: tiling.Tile, device: Any) -> Any:
         seen = split(read(tile, device)[0])
         return graph.put_back(*seen, tile.cut(deep), tile.cut(share, BLOCK))
 
-    deep, error, bound, distance, slope, removed, variance = tiling.run(work, tiles)
+    deep, error, bound, distance, slope, *described = tiling.run(work, tiles)
     if not other and transform.noise.kind != "given":
-        share = texture.share_to_put_back(removed, variance, transform.mean_sigma)
-        if share is not None:
+        blind = network.blind and transform.spectrum is None
+        evidence = texture.Evidence(described, transform.mean_sigma, blind, len(deep) > 1)
+        if (share := find_texture(evidence)) is not None:
             deep, distance = tiling.run(functools.partial(with_texture, share), tiles)
     factor = calibration and calibration.factor(transform.mean_sigma, gray=len(deep) == 1)
     return Plane(

@@ -11,7 +11,7 @@ from cfm_jax.noise.blocks import SIDE
 
 _U = np.arange(SIDE)
 _DCT = np.cos(np.pi * np.outer(_U, _U + 0.5) / SIDE) * np.sqrt(np.where(_U, 2, 1) / SIDE)[:, None]
-_DCT2 = np.kron(_DCT, _DCT).astype(np.float32)
+BASIS = np.kron(_DCT, _DCT).astype(np.float32)  # A row for each frequency.
 _DOWN, _ACROSS = np.divmod(np.arange(SIDE**2), SIDE)
 FREQUENCY = _DOWN + _ACROSS
 _HALVES = FREQUENCY % 2 == 0, FREQUENCY % 2 == 1
@@ -28,12 +28,12 @@ LUMA_AND_CHROMA = np.float32(
 
 def transform(blocks: np.ndarray) -> np.ndarray:
     """The orthonormal DCT of each block."""
-    return (blocks.reshape(-1, SIDE**2) @ _DCT2.T).reshape(blocks.shape)
+    return (blocks.reshape(-1, SIDE**2) @ BASIS.T).reshape(blocks.shape)
 
 
 def pixel_weights(band: np.ndarray) -> np.ndarray:
     """Each pixel's share in the noise of a band. High frequencies see little of the rim."""
-    return (_DCT2[band] ** 2).mean(0)
+    return (BASIS[band] ** 2).mean(0)
 
 
 def flattest(power: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,6 @@ MICROSCOPY = (0.45, 0.02, 0.53, 1e-4)
 
 _PHOTOS = (1.0, 1e-4, 1e-4, 1e-4)
 
-_CANDIDATES = 16
 _SMALLEST_SCALE = 0.5
 _FILTER_MARGIN = 4  # How far the resampling filter reaches past a patch.
 
@@ -77,7 +76,7 @@ def cut(
     return _flip_and_turn(draws, resample(window, size, scale, _FILTER_MARGIN)).clip(0, 1)
 
 
-def cut_texture(draws: Draws, pool: Pool, size: int) -> Array:
+def cut_texture(draws: Draws, pool: Pool, size: int, candidates: int = 16) -> Array:
     """Of several patches of photos, the one with the most fine detail in its plainer parts."""
 
     def candidate(key: Array) -> tuple[Array, Array]:
@@ -87,7 +86,7 @@ def cut_texture(draws: Draws, pool: Pool, size: int) -> Array:
         detail = fields.blur((gray - fields.blur(gray, 1.0)) ** 2, 3.0)
         return patch, jnp.log(detail + 1e-6).mean()
 
-    found, density = jax.vmap(candidate)(jax.random.split(draws.key(), _CANDIDATES))
+    found, density = jax.vmap(candidate)(jax.random.split(draws.key(), candidates))
     return found[density.argmax()]
 
 

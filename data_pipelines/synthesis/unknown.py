@@ -77,6 +77,11 @@ def _noise(draws: Draws, clean: Array, kind: Array, gray: Array, zoom: Array) ->
     return draws.sometimes(0.05, 0.0, jnp.where(gray, noise[..., 1:2], noise))
 
 
+def any_noise(draws: Draws, clean: Array, gray: Array) -> Array:
+    """Noise of any kind and strength for `clean`, or none."""
+    return _noise(draws, clean, draws.index(_SHARES), gray, jnp.array(1.0))
+
+
 def simulated_noise(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     """A patch with white, correlated, camera or detector noise, or none. Its sigma map is zero."""
     kind = draws.index(_SHARES)
@@ -108,7 +113,7 @@ def textured(draws: Draws, pool: Pool, size: int, gray: bool) -> Sample:
     is_gray = draws.chance(1.0 if gray else 0.5)
     clean = patches.recolour(draws, patches.cut_texture(draws, pool, size), is_gray)
     clean = draws.sometimes(0.5, (clean - clean.min()) / (jnp.ptp(clean) + 0.05), clean)
-    noise = _noise(draws, clean, draws.index(_SHARES), is_gray, jnp.array(1.0))
+    noise = any_noise(draws, clean, is_gray)
     most = draws.sometimes(0.55, 0.0, draws.uniform(0.1, 0.6)) * clean.std()
     noisy = to_8_bits(clean + noise * jnp.minimum(1, most / (noise.std() + 1e-9)))
     return Sample(clean, noisy, jnp.zeros((size, size, 1)), is_gray)

@@ -1,9 +1,4 @@
-"""Finds where a network took texture for noise.
-
-Gravel, grass and stone can pass for noise, both to its measurement and to a network, which sees
-only about a hundred pixels at a time. But noise would be all over the picture. So what is removed
-in one place is believed only if a like amount is removed from the rest.
-"""
+"""What is removed in one place is believed only if a like amount is removed from the rest."""
 
 from typing import NamedTuple
 
@@ -30,7 +25,6 @@ _POWERS = 2.0 ** np.arange(-6, 1)
 _QUIETEST = 0.3
 _FEWEST_CELLS, _MOST_CELLS = 8, 10_000
 _BLUR = 3.0  # In blocks.
-_NEGLIGIBLE = 0.01  # A share of all that was removed.
 
 
 def _cells(blocks: np.ndarray) -> np.ndarray:
@@ -41,8 +35,8 @@ def _cells(blocks: np.ndarray) -> np.ndarray:
     return np.mean(corners, 0).ravel()
 
 
-def share_to_put_back(removed: np.ndarray, variance: np.ndarray, sigma: float) -> np.ndarray | None:
-    """For each block, the share of what was removed that is texture; None if that is negligible.
+def shares(removed: np.ndarray, variance: np.ndarray, sigma: float) -> np.ndarray:
+    """For each block, the share of what was removed that is texture.
 
     Args:
         removed: Each block's mean square of what the network removed.
@@ -57,9 +51,8 @@ def share_to_put_back(removed: np.ndarray, variance: np.ndarray, sigma: float) -
             return 1.0
         return min(1.0, test.allowance * others[int(test.quantile * len(others))] / power) ** 0.5
 
-    shares = [min(believed(power, test) for test in _TESTS) for power in powers]
-    if min(shares) == 1:
-        return None
+    trusted = [min(believed(power, test) for test in _TESTS) for power in powers]
+    if min(trusted) == 1:
+        return np.zeros(removed.shape, np.float32)
     local = np.maximum(scipy.ndimage.gaussian_filter(removed, _BLUR), powers[0])
-    back = (1 - np.interp(np.log(local), np.log(powers), shares)).astype(np.float32)
-    return back if np.sum(back**2 * removed) > _NEGLIGIBLE * removed.sum() else None
+    return (1 - np.interp(np.log(local), np.log(powers), trusted)).astype(np.float32)
