@@ -114,6 +114,15 @@ def test_photos_of_granite_and_gravel_get_no_worse(denoiser, data_dir, number, s
     assert psnr(denoiser(image), clean) > psnr(image, clean) - 0.05
 
 
+def test_a_soft_photo_of_beans_keeps_them(denoiser, data_dir):
+    clean = 30 + 0.8 * scipy.ndimage.gaussian_filter(gray_photo(data_dir, 15), 0.7)[:320, :320]
+    image = to_8_bits(grainy(clean, 6.6, 0.9))
+    by_rule = denoiser.with_texture_finder(
+        lambda found: texture.share_to_put_back(found._replace(blind=False))
+    )
+    assert psnr(denoiser(image), clean) > psnr(image, clean) > psnr(by_rule(image), clean) + 1
+
+
 def test_a_lessons_terms_give_the_real_gain(denoiser, unguarded):
     clean, image = (x[..., None].astype("f4") for x in sand_beside_grass())
     lesson = training.observe(denoiser, image, clean)
