@@ -53,14 +53,16 @@ def test_what_is_removed_in_only_one_of_two_like_places_is_put_back(sigma, colum
 def test_borders_and_strong_detail_need_not_lose_any_noise(sigma, columns, elsewhere):
     is_noisy = np.broadcast_to(np.arange(40) < columns // 2 * 2, (30, 40))
     variance = sigma**2 * np.where(is_noisy, 1.2, elsewhere)
-    blocks = [None, None, variance, sigma**2 * is_noisy]
+    blocks = texture.Blocks(None, None, variance, sigma**2 * is_noisy)
     assert texture.share_to_put_back(texture.Evidence(blocks, sigma, False, False)) is None
 
 
 def test_blocks_are_described_as_scipy_would():
     image, deep = np.random.default_rng(0).random((2, 3, 16, 24), "f4")
     error = np.full((2, 3), 0.5, "f4")
-    maps = texture.describe_blocks(image, deep, error, np.ones(image.shape, bool))[:, 1, 2]
+    describe = functools.partial(texture.describe_blocks, image, deep, error, image >= 0)
+    maps = describe(with_powers=True)[:, 1, 2]
+    np.testing.assert_allclose(describe(with_powers=False)[:, 1, 2], maps[:4], rtol=1e-6)
     block, removed = image[:, 8:, 16:], (image - deep)[:, 8:, 16:]
     np.testing.assert_allclose(
         maps[:4], [1, block.mean(), block.var((1, 2)).mean(), np.mean(removed**2)], rtol=1e-4
@@ -73,15 +75,17 @@ def test_blocks_are_described_as_scipy_would():
 
 @given(st.floats(0.01, 100))
 def test_only_the_powers_over_the_noise_matter(evidence, factor):
-    blocks = [*evidence.blocks[:2], *(factor**2 * x for x in evidence.blocks[2:])]
+    seen, light, *squares = evidence.blocks
+    blocks = texture.Blocks(seen, light, *(factor**2 * np.array(x) for x in squares))
     scaled = evidence._replace(blocks=blocks, sigma=factor * evidence.sigma)
     np.testing.assert_allclose(*map(texture.share_to_put_back, (scaled, evidence)), atol=1e-3)
 
 
 def test_a_large_picture_is_judged_as_a_small_one(evidence):
-    blocks = [np.pad(x, (0, 9 * 32 - 1), "symmetric") for x in evidence.blocks]
+    *maps, powers = evidence.blocks
+    blocks = texture.Blocks.of([np.pad(x, (0, 9 * 32 - 1), "symmetric") for x in (*maps, *powers)])
     large = texture.share_to_put_back(evidence._replace(blocks=blocks))
-    assert large.shape == blocks[0].shape
+    assert large.shape == blocks.seen.shape
     assert abs(large[:32, :32] - texture.share_to_put_back(evidence)).mean() < 0.03
 
 

@@ -30,7 +30,7 @@ _HOT, _CLIPPING_REACH = 6.0, 2.5
 class Settings(NamedTuple):
     """What `assess` is compiled for. Without a `filter`, the input is the reliable image.
 
-    Unless it `chooses_weight`, every cost is zero.
+    For a `blind` network's own result every cost is zero, and its blocks are described in full.
     """
 
     confidence: models.ConfidenceConfig
@@ -38,7 +38,7 @@ class Settings(NamedTuple):
     filter: fusion.Filter | None
     fusion: str
     guided: bool
-    chooses_weight: bool
+    blind: bool
 
 
 class Context(NamedTuple):
@@ -267,14 +267,14 @@ def assess(
     deep = ours if other is None else other
     distance = jnp.zeros_like(error) if other is None else block_means(abs(deep - ours)).mean(0)
     costs = jnp.zeros(len(fusion.CANDIDATES))
-    if settings.chooses_weight:
+    if not settings.blind:
         votes = inside & _box(noisy.shape, *context.core.T)
         reliable = _reliable(settings.filter, noisy, outliers, context)
         costs = _costs(settings, reliable, deep, target, jnp.hypot(error, distance), votes)
     slope = (
         context.curve.slope(block_means(ours)).mean(0) if context.curve else jnp.ones_like(error)
     )
-    described = texture.describe_blocks(noisy, ours, error, inside)
+    described = texture.describe_blocks(noisy, ours, error, inside, with_powers=settings.blind)
     return Assessment(deep, error, bound, distance, slope, described, costs)
 
 

@@ -147,9 +147,9 @@ def restore_plane(
     confidence, calibration = network.model.confidence, network.calibration_for(transform.noise)
     reliable_filter = None if name in ENLARGERS else fusion.Filter(name, options.strength)
     # A blind network has no sigma that could be wrong. What looks like noise after it is texture.
-    chooses = bool(other) or not network.blind
+    blind = network.blind and not other
     settings = graph.Settings(
-        confidence.config, network.compute, reliable_filter, options.fusion, options.guided, chooses
+        confidence.config, network.compute, reliable_filter, options.fusion, options.guided, blind
     )
     costs = {}
     uses_sigma = network.uses_sigma and calibration is not None
@@ -188,8 +188,10 @@ def restore_plane(
 
     deep, error, bound, distance, slope, *described = tiling.run(work, tiles)
     if not other and transform.noise.kind != "given":
-        blind = network.blind and transform.spectrum is None
-        evidence = texture.Evidence(described, transform.mean_sigma, blind, len(deep) > 1)
+        blocks, whitened = texture.Blocks.of(described), transform.spectrum is not None
+        evidence = texture.Evidence(
+            blocks, transform.mean_sigma, blind and not whitened, len(deep) > 1
+        )
         if (share := find_texture(evidence)) is not None:
             deep, distance = tiling.run(functools.partial(with_texture, share), tiles)
     factor = calibration and calibration.factor(transform.mean_sigma, gray=len(deep) == 1)

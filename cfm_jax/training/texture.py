@@ -21,6 +21,7 @@ from cfm_jax.inference import graph, texture
 from cfm_jax.inference.denoiser import Denoiser
 from cfm_jax.inference.options import Options
 from cfm_jax.inference.texture import network
+from cfm_jax.inference.texture.evidence import cell_means
 from cfm_jax.training import data
 from cfm_jax.training.settings import Settings
 from data_pipelines.atomic import atomic
@@ -75,7 +76,7 @@ def observe(denoiser: Denoiser, noisy: np.ndarray, clean: np.ndarray) -> Lesson 
     noise, removed = seen - truth, seen - plane.deep
     products = (noise**2, noise * removed, removed**2)
     blocks = (np.mean(graph.block_means(jnp.asarray(x)), 0) * plane.slope**2 for x in products)
-    terms = np.stack([network.cell_means(np.asarray(x)) * counted for x in blocks], -1)
+    terms = np.stack([cell_means(np.asarray(x)) * counted for x in blocks], -1)
     if not (total := terms[..., 0].sum()):
         return None
     return Lesson(features.astype("f2"), counted, terms / total, 1.0)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 import numpy as np
 
 from cfm_jax.inference.texture import network, rule
-from cfm_jax.inference.texture.evidence import Evidence, describe_blocks
+from cfm_jax.inference.texture.evidence import Blocks, Evidence, describe_blocks
 
-__all__ = ["Evidence", "Finder", "describe_blocks", "share_to_put_back"]
+__all__ = ["Blocks", "Evidence", "Finder", "describe_blocks", "share_to_put_back"]
 
 type Finder = Callable[[Evidence], np.ndarray | None]
 
@@ -25,8 +25,8 @@ def share_to_put_back(evidence: Evidence) -> np.ndarray | None:
     The network is for a blind denoiser, which errs most. It finds more than the rule does, but
     misses some plain cases that are unlike those it has seen.
     """
-    _, _, variance, removed, *_ = evidence.blocks
-    back = rule.shares(removed, variance, evidence.sigma)
+    removed = evidence.blocks.removed
+    back = rule.shares(removed, evidence.blocks.variance, evidence.sigma)
     if evidence.blind:
         back = np.maximum(back, network.shares(evidence))
     return back if np.sum(back**2 * removed) > _NEGLIGIBLE * removed.sum() else None

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from cfm_jax import checkpoints
-from cfm_jax.inference.texture.evidence import Evidence
+from cfm_jax.inference.texture.evidence import Evidence, cell_means
 
 WEIGHTS = checkpoints.SHIPPED / "texture.npz"
 # The first features are the brightness and `colour`. The rest are logarithms of powers.
@@ -21,17 +21,12 @@ _BLUR = 1.5  # In cells.
 _BRIGHTNESSES = np.linspace(-1.5, 1.5, 6, dtype=np.float32)  # Black is -1.5, and white 1.5.
 
 
-def cell_means(blocks: np.ndarray) -> np.ndarray:
-    """The mean of each 2x2 blocks of a map."""
-    even = np.pad(blocks, [(0, n % 2) for n in blocks.shape], "edge")
-    pairs = even[::2] + even[1::2]
-    return (pairs[:, ::2] + pairs[:, 1::2]) / 4
-
-
 def cell_features(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     """The network's input as [rows, columns, features], and which cells show the picture."""
-    seen, light, _, *rest = map(cell_means, evidence.blocks)
-    counted, powers = seen > 0.9, np.stack(rest) / np.float32(evidence.sigma**2)
+    blocks = evidence.blocks
+    counted, light = cell_means(blocks.seen) > 0.9, cell_means(blocks.light)
+    powers = np.stack([cell_means(x) for x in (blocks.removed, *blocks.powers)])
+    powers /= np.float32(evidence.sigma**2)
     blur = functools.partial(scipy.ndimage.gaussian_filter, sigma=_BLUR, axes=(-2, -1))
     around = blur(powers * counted) / (blur(counted.astype(np.float32)) + 1e-3)
     logarithms = np.log(np.concatenate([powers, around]).clip(0, 1e6) + _FAINTEST) / 2
@@ -69,4 +64,4 @@ def shares(evidence: Evidence) -> np.ndarray:
     cells = run(_shipped_weights(), features.reshape(counted.size, -1), counted.ravel())
     cells *= np.interp(cells, _UNSURE, [0, 1])
     blocks: np.ndarray = (cells.reshape(counted.shape) * counted).repeat(2, 0).repeat(2, 1)
-    return blocks[*map(slice, evidence.blocks[0].shape)]
+    return blocks[*map(slice, evidence.blocks.seen.shape)]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from cfm_jax.inference.texture.evidence import cell_means
+
 
 class _Test(NamedTuple):
     """Takes the cells whose variance is up to `busiest` times a power of noise.
@@ -28,11 +30,10 @@ _BLUR = 3.0  # In blocks.
 
 
 def _cells(blocks: np.ndarray) -> np.ndarray:
-    """The means of 2x2 blocks, from all over the picture."""
+    """The means of whole cells, from all over the picture."""
     rows, columns = (n // 2 * 2 for n in blocks.shape)
-    step = 2 + 2 * int((blocks.size / 4 / _MOST_CELLS) ** 0.5)
-    corners = [blocks[i:rows:step, j:columns:step] for i in (0, 1) for j in (0, 1)]
-    return np.mean(corners, 0).ravel()
+    step = 1 + int((blocks.size / 4 / _MOST_CELLS) ** 0.5)
+    return cell_means(blocks[:rows, :columns])[::step, ::step].ravel()
 
 
 def shares(removed: np.ndarray, variance: np.ndarray, sigma: float) -> np.ndarray:
