@@ -148,8 +148,8 @@ def test_the_check_tells_better_weights_from_worse_without_clean_images(
     assert gain > 1 and is_clear
 
 
-def test_tuning_mends_a_poor_network_and_keeps_its_bound(denoiser, tmp_path):
-    network = denoiser.network()
+def test_tuning_mends_a_poor_network_and_keeps_its_bound(tmp_path):
+    network = cfm_jax.load("fast").network()
     params = network.checkpoint.variables["params"]
     timid = {**params, "tail": {name: 0.7 * x for name, x in params["tail"].items()}}
     start = checkpoints.Checkpoint(network.checkpoint.config, {"params": timid})
