@@ -223,9 +223,9 @@ def test_a_set_larger_than_memory_streams_in_parts(photos, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["--data", "kodak24"], "test set"),
+        (["--init", "fast", "--data", "kodak24"], "test set"),
         (["--preset", "huge"], "presets"),
-        (["--patch", 30], "multiple of 8"),
+        (["--init", "fast", "--patch", 30], "multiple of 8"),
         (["--steps", 5, "--minutes", 5], "not both"),
         (["--out", "."], "not a training run"),
     ],
@@ -352,14 +352,24 @@ def test_a_pack_trains_in_pieces_with_only_jaxs_stack(cfm, photos):
     assert_refused(cfm("train", *arguments, "--seed", 1, "--out", "c"), "piece.npz", "--seed=0")
 
 
-def test_one_network_learns_both_kinds_of_noise_and_init_goes_on_from_it(cfm, photos):
-    common = ["--data", photos, "--patch", 32]
-    assert (
-        cfm("train", "--preset=tiny", "--noise=both", *common, "--steps=250", "--out=both")[0] == 0
-    )
-    assert (
-        cfm("train", "--init=both", "--noise=camera", *common, "--steps=3", "--out=blind")[0] == 0
-    )
+def striped_pair(left):
+    clean = 50 * picture(gray=True, left=left)
+    return clean.astype("u2"), (clean + 600 * np.resize([1, -1], 112)[None]).astype("u2")
+
+
+@pytest.fixture
+def on_pairs(tmp_path):
+    """Arguments for unknown noise. Its graph is slow to compile, so tests share these."""
+    for i in range(4):
+        for folder, image in zip(("clean", "noisy"), striped_pair(50 * i), strict=True):
+            write_pixels(tmp_path / f"pairs/{folder}/{i}.tif", image)
+    return "--noise=camera", "--data", tmp_path / "pairs", "--patch=32"
+
+
+def test_one_network_learns_both_kinds_of_noise_and_init_goes_on_from_it(cfm, photos, on_pairs):
+    arguments = "--preset=tiny", "--noise=both", "--data", photos, "--patch=32", "--steps=250"
+    assert cfm("train", *arguments, "--out=both")[0] == 0
+    assert cfm("train", "--init=both", *on_pairs, "--steps=3", "--out=blind")[0] == 0
     image, both, blind = (
         noisy(picture()) / 255,
         cfm_jax.load("both"),
@@ -371,17 +381,9 @@ def test_one_network_learns_both_kinds_of_noise_and_init_goes_on_from_it(cfm, ph
     assert not np.array_equal(*(both.network().predict(image, sigma) for sigma in (0.01, 0.3)))
 
 
-def test_fine_tuning_on_pairs_learns_their_noise(cfm):
-    def pair(left):
-        clean = 50 * picture(gray=True, left=left)
-        return clean.astype("u2"), (clean + 600 * np.resize([1, -1], 112)[None]).astype("u2")
-
-    for i in range(4):
-        for folder, image in zip(("clean", "noisy"), pair(50 * i), strict=True):
-            write_pixels(Path(f"pairs/{folder}/{i}.tif"), image)
-    arguments = ["--preset=tiny", "--noise=camera", "--data=pairs", "--patch=32", "--steps=60"]
-    assert cfm("train", *arguments, "--out=run")[0] == 0
-    clean, striped = (x[..., None] / 11000 for x in pair(300))
+def test_fine_tuning_on_pairs_learns_their_noise(cfm, on_pairs):
+    assert cfm("train", "--preset=tiny", *on_pairs, "--steps=60", "--out=run")[0] == 0
+    clean, striped = (x[..., None] / 11000 for x in striped_pair(300))
     assert psnr(cfm_jax.load("run").network().predict(striped, 0), clean) > psnr(striped, clean) + 8
 
 
